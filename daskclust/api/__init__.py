@@ -1,0 +1,1 @@
+"""The public functions; each reads as its list of steps."""

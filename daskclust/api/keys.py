@@ -1,0 +1,128 @@
+"""KEYs: obs columns of the input or of a result, as groups and as selections."""
+
+import os
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from daskclust.api.result import Result, read_result
+from daskclust.errors import InputError, unknown
+from daskclust.storage.dataset import COLUMN_ROWS, Cells, as_labels
+from daskclust.storage.container import reading
+from daskclust.storage.location import Location
+from daskclust.storage.matrix import ranges
+from daskclust.storage.source import find_genes
+
+MOST_GROUPS = 20_000
+
+
+class Keys:
+    def __init__(self, cells: Cells, result: Any) -> None:
+        self._cells, self._given_result = cells, result
+
+    @cached_property
+    def result(self) -> Result | None:
+        given = self._given_result
+        return None if given is None else self.matching(given)
+
+    def matching(self, result: Any) -> Result:
+        """The result, once it is known to be of these cells in this order."""
+        result = result if isinstance(result, Result) else read_result(result)
+        mine, theirs = self._cells.names, result.names
+        if len(mine) != len(theirs):
+            raise InputError(
+                f"The result has {len(theirs):,} cells and the input {len(mine):,}. Give the same "
+                "inputs that made the result."
+            )
+        for span in ranges(0, len(mine), COLUMN_ROWS):
+            ours, others = mine.read(*span), theirs.read(*span)
+            if (differ := ours != others).any():
+                raise InputError(
+                    f"The input has the cell {ours[differ][0]!r} where the result has "
+                    f"{others[differ][0]!r}. Give the same inputs, in the same order."
+                )
+        return result
+
+    def values(self, key: Any) -> pd.Series:
+        """A column by name, a result's labels, or the caller's own value for each cell."""
+        if isinstance(key, Result):
+            return pd.Series(self.matching(key).labels)
+        if not isinstance(key, str):
+            if np.ndim(key) != 1 or len(key) != len(self._cells):
+                raise InputError(f"Give a column name, a result, or {len(self._cells):,} labels.")
+            return pd.Series(key).reset_index(drop=True)
+        extra = self.result.columns if self.result else {}
+        if key in extra:
+            return pd.Series(extra[key])
+        if key not in self._cells.columns:
+            error = unknown("obs column", key, [*extra, *self._cells.columns], str(self._cells))
+            needs_result = key.startswith(("cluster", "mapped")) and not extra
+            raise InputError(f"{error} For a result's columns, add --result.") if needs_result else error
+        return self._cells.column(key)
+
+    def groups(self, key: Any, rows: np.ndarray) -> pd.Categorical:
+        """The groups of these rows, without unused categories."""
+        values = self.values(key).iloc[rows]
+        name = repr(key) if isinstance(key, str) else "The grouping"
+        if (count := values.nunique()) > MOST_GROUPS:
+            raise InputError(f"{name} has {count:,} values; a grouping may have {MOST_GROUPS:,}.")
+        labels = as_labels(values)
+        used = np.bincount(labels.codes[labels.codes >= 0], minlength=len(labels.categories)) > 0
+        if not used.any():
+            raise InputError(f"{name} is missing for every cell.")
+        codes = np.append(used.cumsum() - 1, -1).astype(labels.codes.dtype)[labels.codes]
+        return pd.Categorical.from_codes(codes, labels.categories[used])
+
+    def select(self, where: Any) -> np.ndarray:
+        """The rows that have, for every key, one of its values."""
+        chosen = np.ones(len(self._cells), bool)
+        for key, wanted in conditions(where).items():
+            labels = as_labels(self.values(key))
+            names: list[str] = []
+            for text in wanted:
+                names += [text] if text in labels.categories else text.split(",")
+            for name in set(names).difference(labels.categories):
+                raise unknown("value", name, labels.categories, f"The column {key!r}")
+            chosen &= labels.isin(names)
+        if not chosen.any():
+            raise InputError("No cell meets all the conditions of --where.")
+        return np.flatnonzero(chosen).astype(np.int32)
+
+
+def conditions(where: Any) -> dict[str, list[str]]:
+    if isinstance(where, Mapping):
+        return {key: [str(x) for x in np.atleast_1d(values)] for key, values in where.items()}
+    found: dict[str, list[str]] = {}
+    for condition in [where] if isinstance(where, str) else where or ():
+        key, equals, value = condition.partition("=")
+        if not equals:
+            raise InputError(f"Write --where as KEY=VALUE, not {condition!r}.")
+        found.setdefault(key, []).append(value)
+    return found
+
+
+def missing_as_group(labels: pd.Categorical) -> np.ndarray:
+    """Group numbers, with one more for the cells that have no label."""
+    return np.where(labels.codes < 0, len(labels.categories), labels.codes.astype(np.int16))
+
+
+def gene_weights(var: pd.DataFrame, weights: Any) -> np.ndarray:
+    """w(g) for every gene, from a mapping or a CSV file with the columns gene and weight."""
+    if isinstance(weights, str | os.PathLike):
+        location = Location.of(weights)
+        with reading(location), location.open(compression="infer") as file:
+            table = pd.read_csv(file, dtype=str, keep_default_na=False, encoding="utf-8-sig")
+        if not {"gene", "weight"} <= set(table):
+            raise InputError(f"{location} needs the comma-separated columns gene and weight.")
+        weights = table.set_index("gene")["weight"]
+    given = pd.to_numeric(pd.Series(weights), errors="coerce").astype(float)
+    for gene in given.index[~(np.isfinite(given) & (given >= 0))]:
+        raise InputError(f"The weight of {gene!r} must be a number, 0 or more.")
+    places, by_gene = find_genes(var, given.index.to_numpy(object)), np.ones(len(var))
+    if not (places >= 0).any():
+        raise unknown("gene", str(next(iter(given.index), "")), var.index, "The input")
+    by_gene[places[places >= 0]] = given[places >= 0]
+    return by_gene

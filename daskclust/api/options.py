@@ -1,0 +1,69 @@
+"""The options that mean the same in every function."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields
+from typing import Any, TypedDict, TypeVar
+
+from daskclust.errors import InputError, require_at_least, unknown
+from daskclust.execution.plan import Resources
+from daskclust.steps.survey import Filter
+from daskclust.storage.source import ReadOptions
+
+T = TypeVar("T")
+Path = str | os.PathLike[str]
+
+
+class Options(TypedDict, total=False):
+    """Keywords that every function takes; docs/reference.md describes each."""
+
+    layer: str | None
+    genome: str | None
+    genes_in: str | None
+    all_features: bool
+    result: Any
+    where: str | Sequence[str] | Mapping[str, Any] | None
+    min_counts: float | None
+    min_genes: int | None
+    max_mito: float | None
+    seed: int
+    workers: int | None
+    memory: str | int | None
+    client: Any
+    scheduler: str | None
+    wait: float
+    work_dir: Path | None
+    overwrite: bool
+    quiet: bool
+
+
+@dataclass(frozen=True)
+class Settings:
+    read: ReadOptions
+    filter: Filter
+    resources: Resources
+    result: Any = None
+    where: Any = None
+    seed: int = 0
+    work_dir: Path | None = None
+    overwrite: bool = False
+    quiet: bool = False
+
+    @classmethod
+    def of(cls, options: Options) -> "Settings":
+        for name in options.keys() - Options.__annotations__.keys():
+            raise TypeError(str(unknown("option", name, Options.__annotations__, "daskclust")))
+        given: dict[str, Any] = {name: value for name, value in options.items() if value is not None}
+        require_at_least(0, **{n: given.get(n) for n in ("seed", "min_counts", "min_genes", "wait")})
+        require_at_least(1, workers=given.get("workers"))
+        if not 0 <= given.get("max_mito", 0) <= 1:
+            raise InputError("max_mito is a share from 0 to 1: write 0.2 for 20%.")
+        if given.get("genes_in", "rows") not in ("rows", "columns"):
+            raise InputError("genes_in must be 'rows' or 'columns'.")
+        parts = _take(ReadOptions, given), _take(Filter, given), _take(Resources, given)
+        return cls(*parts, **given)
+
+
+def _take(kind: type[T], given: dict[str, Any]) -> T:
+    names = [field.name for field in fields(kind)]  # type: ignore[arg-type]
+    return kind(**{name: given.pop(name) for name in names if name in given})

@@ -1,0 +1,189 @@
+"""What `cluster` and `map_to_reference` return."""
+
+import html
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from daskclust.api.options import Path
+from daskclust.errors import InputError, listing, require_at_least
+from daskclust.execution.plan import MOST_THREADS
+from daskclust.execution.progress import Reporter
+from daskclust.execution.runner import one_blas_thread, thread_runner
+from daskclust.maths.hierarchy import Tree
+from daskclust.steps.leaves import rate_cells
+from daskclust.steps.run import Run
+from daskclust.storage.dense import DenseRows
+from daskclust.storage.location import Location
+from daskclust.storage.output import Output
+from daskclust.storage.result_file import read_stored_result, stored_obsm
+from daskclust.storage.stacked import CellNames
+from daskclust.storage.writer import Contents, write_anndata
+
+if TYPE_CHECKING:
+    from anndata import AnnData
+
+ENDINGS = (".zarr", ".h5ad")
+EMBEDDING = "X_daskclust"
+# QC columns that an AnnData may have from scanpy already; `annotate` leaves those alone.
+_MEASURED = ("total_counts", "detected_genes", "mito_fraction", "source", "source_file")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Result:
+    """Labels for every input cell. Names and embeddings stay in storage until they are asked for."""
+
+    names: CellNames
+    columns: dict[str, Any]
+    var: pd.DataFrame
+    obsm: dict[str, DenseRows]
+    uns: dict[str, Any]
+    location: Location | None = None
+    inputs: list[Location] = field(default_factory=list)
+    leases: tuple[object, ...] = ()
+
+    @property
+    def labels(self) -> pd.Categorical:
+        """Each cell's cluster or, from `map_to_reference`, its mapped label."""
+        return self.columns["cluster" if "cluster" in self.columns else "mapped_label"]
+
+    @property
+    def confidence(self) -> np.ndarray:
+        return self.columns["cluster_confidence" if "cluster" in self.columns else "mapped_confidence"]
+
+    @property
+    def obs(self) -> pd.DataFrame:
+        return pd.DataFrame(self.columns, index=pd.Index(self.names.read(0, len(self.names))))
+
+    @property
+    def tree(self) -> Tree:
+        if "tree" not in self.uns:
+            raise InputError("This result has no cluster tree: it is not from `daskclust cluster`.")
+        return Tree(**self.uns["tree"])
+
+    def embedding(self, name: str = EMBEDDING) -> np.ndarray:
+        """One of `obsm`, loaded whole."""
+        return self.obsm[name].read(0, len(self.names))
+
+    def annotate(self, adata: "AnnData") -> None:
+        """Add the obs and var columns, obsm and uns["daskclust"] to an AnnData.
+
+        It may hold any of the cells in any order: they are matched by name.
+        """
+        obs = self.obs
+        rows = _positions(obs.index, adata.obs_names)
+        if (rows < 0).any():
+            raise InputError(
+                f"The result has no single cell named {listing(adata.obs_names[rows < 0][:3])}. Its "
+                f"names are like {listing(obs.index[:3])}."
+            )
+        for key, values in obs.items():
+            if not (key in _MEASURED and key in adata.obs):
+                adata.obs[key] = values.values[rows]
+        for name in self.obsm:
+            adata.obsm[name] = self.embedding(name)[rows]
+        genes = _positions(self.var.index, adata.var_names)
+        for key, absent in ("heterogeneity", np.nan), ("selected", False):
+            if key in self.var:
+                adata.var[key] = np.append(self.var[key].to_numpy(), absent)[genes]
+        adata.uns["daskclust"] = self.uns
+
+    def cut(self, *, k: int | None = None, resolution: float = 1.0) -> "Result":
+        """The same tree cut at another level, without reading the count matrix.
+
+        `k` gives exactly k clusters; a higher `resolution` gives more.
+        """
+        with _local_run() as run:
+            return self.cut_on(run, k, resolution)
+
+    def cut_on(self, run: Run, k: int | None, resolution: float) -> "Result":
+        """`cut`, with the tasks of a run that is under way."""
+        check_level(k, resolution)
+        tree, leaves = self.tree, self.columns["cluster_leaf"]
+        count = tree.count_for(k, resolution)
+        if count > len(tree.sizes):
+            raise InputError(
+                f"{count} clusters were asked for, but the tree has only {len(tree.sizes)} distinct "
+                "groups of cells. Ask for fewer or, if this is a cut, run `cluster -k` instead."
+            )
+        counts = {"cluster": count, "cluster_coarse": tree.coarse_count(count), "cluster_fine": tree.fine_count(count)}
+        columns: dict[str, Any] = {
+            name: pd.Categorical.from_codes(
+                np.append(tree.level(number), -1).astype(np.int16)[leaves], [str(n) for n in range(number)]
+            )
+            for name, number in counts.items()
+        }
+        rows = np.flatnonzero(leaves >= 0).astype(np.int32)
+        confidence = np.sqrt(self.columns["cluster_support"])
+        confidence[rows] *= rate_cells(run, self.obsm[EMBEDDING], rows, leaves[rows], tree, count)
+        columns["cluster_confidence"] = confidence
+        columns |= {name: values for name, values in self.columns.items() if name not in columns}
+        parameters = {name: value for name, value in self.uns["parameters"].items() if name != "k"}
+        parameters |= {"resolution": resolution} | ({"k": k} if k else {})
+        return replace(self, columns=columns, uns=self.uns | {"parameters": parameters})
+
+    def write(self, path: Path, *, overwrite: bool = False) -> None:
+        """Save as .zarr or .h5ad. `overwrite` replaces only an earlier output of daskclust."""
+        output = Output.of(path, ENDINGS, overwrite)
+        output.check([*self.inputs, *filter(None, [self.location])])
+        with _local_run() as run:
+            self.publish(run, output, uuid.uuid4().hex)
+
+    def publish(self, run: Run, output: Output, run_name: str) -> "Result":
+        """`write`, with the tasks of a run; returns the result that reads from the output."""
+        contents = Contents(self.names, self.columns.items(), self.var, {"daskclust": self.uns}, self.obsm)
+        write_anndata(output, contents, run_name, run.map_writes)
+        return replace(self, obsm=stored_obsm(output.location), location=output.location, leases=())
+
+    def summary(self) -> pd.DataFrame:
+        """Each cluster's size, share and mean confidence."""
+        grouped = pd.Series(self.confidence).groupby(self.labels, observed=True)
+        sizes = grouped.size()
+        table = pd.DataFrame({"cells": sizes, "share": sizes / sizes.sum(), "confidence": grouped.mean()})
+        return table.rename_axis("cluster" if "cluster" in self.columns else "label")
+
+    def __repr__(self) -> str:
+        codes = self.labels.codes
+        kept, kind = int((codes >= 0).sum()), "cluster" if "cluster" in self.columns else "label"
+        groups = int(np.count_nonzero(np.bincount(codes[codes >= 0])))
+        left_out = f", {len(codes) - kept:,} left out" if kept < len(codes) else ""
+        method = self.uns["parameters"]["method"]
+        return f"{kept:,} cells in {groups} {kind}{'s' * (groups != 1)} by the {method} method{left_out}"
+
+    def _repr_html_(self) -> str:
+        table = self.summary().to_html(float_format="{:.2f}".format, max_rows=20)
+        return f"<p>daskclust: {html.escape(repr(self))}</p>{table}"
+
+
+def check_level(k: int | None, resolution: float) -> None:
+    require_at_least(1, k=k)
+    if not 0 < resolution < np.inf:
+        raise InputError(f"resolution must be above 0, not {resolution}.")
+    if k is not None and resolution != 1:
+        raise InputError("Give either -k or --resolution, not both.")
+
+
+def _positions(have: pd.Index, wanted: pd.Index) -> np.ndarray:
+    if len(have) == len(wanted) and (have == wanted).all():
+        return np.arange(len(have))
+    single = np.flatnonzero(~have.duplicated(keep=False))
+    return np.append(single, -1)[have[single].get_indexer(wanted)]
+
+
+@contextmanager
+def _local_run() -> Iterator[Run]:
+    from dask.system import CPU_COUNT
+
+    with one_blas_thread, thread_runner(Reporter(quiet=True), min(CPU_COUNT, MOST_THREADS)) as runner:
+        yield Run(runner)
+
+
+def read_result(path: Path) -> Result:
+    """Open a RESULT that `cluster` or `map_to_reference` wrote."""
+    location = Location.of(path)
+    return Result(**vars(read_stored_result(location)), location=location)

@@ -1,0 +1,190 @@
+"""Loops over the nonzeros of a block of counts."""
+
+import numpy as np
+from scipy import sparse
+
+from daskclust.maths.jit import kernel
+from daskclust.maths.rows import indicator
+
+DENSE_TOTALS = 2**22
+FLOAT32_WHOLE = 2**24
+
+
+def exact_floats(values: np.ndarray) -> np.ndarray:
+    """The values as float32 where that loses nothing, and as float64 otherwise."""
+    with np.errstate(over="ignore"):
+        narrow = np.ascontiguousarray(values, np.float32)
+    if values.dtype.itemsize < 4 or narrow is values or len(values) == 0:
+        return narrow
+    if values.dtype.kind in "iu":
+        exact = values.max() <= FLOAT32_WHOLE and values.min() >= -FLOAT32_WHOLE
+    else:
+        exact = np.array_equal(narrow, values)
+    return narrow if exact else np.ascontiguousarray(values, np.float64)
+
+
+def narrowest_dtype(values: np.ndarray) -> np.dtype:
+    """The smallest dtype that holds these floats exactly."""
+    if len(values) == 0:
+        return np.dtype(np.uint8)
+    if values.min() >= 0 and values.max() < 2**16 and (values == np.floor(values)).all():
+        return np.min_scalar_type(int(values.max()))
+    return values.dtype
+
+
+def sparsify(dense: np.ndarray) -> sparse.csr_matrix:
+    """As csr_matrix(dense), several times as fast."""
+    dense = dense.astype(np.float32 if dense.dtype == np.float16 else dense.dtype.newbyteorder("="), copy=False)
+    present = dense != 0
+    places = np.flatnonzero(present)
+    indptr = np.searchsorted(places, np.arange(len(dense) + 1) * dense.shape[1])
+    columns = places - (np.arange(len(dense)) * dense.shape[1]).repeat(np.diff(indptr))
+    return sparse.csr_matrix((dense.ravel()[places], columns, indptr), dense.shape)
+
+
+@kernel
+def inspect_rows(
+    data: np.ndarray, indices: np.ndarray, indptr: np.ndarray, columns: int
+) -> tuple[bool, bool, bool]:
+    """Whether an index is out of range, a value is not finite, and a row needs tidying."""
+    outside = not_finite = zeros = descents = 0
+    for at in range(len(data)):
+        outside += (indices[at] < 0) | (indices[at] >= columns)
+        not_finite += not np.isfinite(data[at])
+        zeros += data[at] == 0
+    later = indices[1:]
+    for at in range(len(later)):
+        descents += later[at] <= indices[at]
+    for row in range(1, len(indptr) - 1):
+        at = indptr[row]
+        if 0 < at < indptr[row + 1]:
+            descents -= indices[at] <= indices[at - 1]
+    return outside > 0, not_finite > 0, zeros + descents > 0
+
+
+@kernel
+def _take(
+    data: np.ndarray, indices: np.ndarray, indptr: np.ndarray, places: np.ndarray, rows: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    values, columns = np.empty(len(data) + 1, data.dtype), np.empty(len(data) + 1, np.int32)
+    offsets, used = np.zeros(len(rows) + 1, np.int32), np.uint64(0)
+    for number, row in enumerate(rows):
+        for at in range(np.uint64(indptr[row]), np.uint64(indptr[row + 1])):
+            place = places[np.uint32(indices[at])]
+            values[used], columns[used] = data[at], place
+            used += np.uint64(place >= 0)  # no branch: it would be mispredicted
+        offsets[number + 1] = used
+    return values[:used].copy(), columns[:used].copy(), offsets
+
+
+def take_columns(
+    block: sparse.csr_matrix, places: np.ndarray, width: int, keep: np.ndarray | None = None
+) -> sparse.csr_matrix:
+    """Move column j to places[j], dropping those at -1 and the rows not to `keep`."""
+    rows = np.arange(block.shape[0]) if keep is None else np.flatnonzero(keep)
+    arrays = _take(block.data, block.indices, block.indptr, places, rows)
+    return sparse.csr_matrix(arrays, (len(rows), width))
+
+
+def column_places(chosen: np.ndarray, columns: int) -> np.ndarray:
+    places = np.full(columns, -1, np.int32)
+    places[chosen] = np.arange(len(chosen))
+    return places
+
+
+@kernel
+def _measure(
+    data: np.ndarray, indices: np.ndarray, indptr: np.ndarray, weights: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    cells = len(indptr) - 1
+    sums, prints = np.zeros((cells, 3)), np.zeros(cells, np.uint64)
+    for cell in range(cells):
+        total = shared = mito = mixed = 0.0
+        for at in range(np.uint64(indptr[cell]), np.uint64(indptr[cell + 1])):
+            gene, value = np.uint32(indices[at]), np.float64(data[at])
+            total += value
+            shared += value * weights[gene, 0]
+            mito += value * weights[gene, 1]
+            mixed += value * weights[gene, 2]
+        sums[cell, 0], sums[cell, 1], sums[cell, 2] = total, shared, mito
+        prints[cell] = np.float64(mixed).view(np.uint64)
+    return sums, prints
+
+
+def gene_weights(shared: np.ndarray, mito: np.ndarray) -> np.ndarray:
+    """What `measure_cells` adds up. The last column is arbitrary, to tell cells apart."""
+    arbitrary = np.random.default_rng(0).random(len(shared))
+    return np.column_stack([shared, mito, arbitrary * shared]).astype(np.float64)
+
+
+def measure_cells(block: sparse.csr_matrix, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each cell's total over all, shared and mitochondrial genes; and a fingerprint of its counts."""
+    return _measure(block.data, block.indices, block.indptr, weights)
+
+
+@kernel
+def _add_rows(
+    data: np.ndarray, indices: np.ndarray, indptr: np.ndarray, groups: np.ndarray, sums: np.ndarray
+) -> None:
+    for cell in range(len(groups)):
+        if groups[cell] >= 0:
+            row = sums[groups[cell]]
+            for at in range(np.uint64(indptr[cell]), np.uint64(indptr[cell + 1])):
+                row[np.uint32(indices[at])] += data[at]
+
+
+def add_rows(block: sparse.csr_matrix, groups: np.ndarray, sums: np.ndarray) -> None:
+    """Add each row to sums[its group]; a group of -1 is left out."""
+    _add_rows(block.data, block.indices, block.indptr, groups.astype(np.int64, copy=False), sums)
+
+
+def group_totals(block: sparse.csr_matrix, groups: np.ndarray, count: int) -> np.ndarray:
+    sums = np.zeros((count, block.shape[1]))
+    add_rows(block, groups, sums)
+    return sums
+
+
+class GroupTotals:
+    """Sums by group over a span of cells: dense while that is small, and sparse beyond."""
+
+    def __init__(self, groups: np.ndarray, count: int, genes: int) -> None:
+        self._present = np.unique(groups[groups >= 0])
+        self._sparse = sparse.csr_matrix((count, genes))
+        small = len(self._present) * genes <= DENSE_TOTALS
+        self._dense = np.zeros((len(self._present), genes)) if small else None
+
+    def add(self, block: sparse.csr_matrix, groups: np.ndarray) -> None:
+        if self._dense is not None:
+            local = np.where(groups >= 0, np.searchsorted(self._present, groups), -1)
+            add_rows(block, local, self._dense)
+        else:
+            members = indicator(groups[groups >= 0], self._sparse.shape[0]).tocsr()
+            self._sparse += members @ block[groups >= 0]
+
+    def total(self) -> sparse.csr_matrix:
+        if self._dense is None:
+            return self._sparse
+        return indicator(self._present, self._sparse.shape[0]).tocsr() @ sparsify(self._dense)
+
+
+def with_values(block: sparse.csr_matrix, values: np.ndarray) -> sparse.csr_matrix:
+    return sparse.csr_matrix((values, block.indices, block.indptr), block.shape)
+
+
+@kernel
+def _scale_rows(data: np.ndarray, indptr: np.ndarray, total: float) -> np.ndarray:
+    scaled = np.empty(len(data), np.float32)
+    for cell in range(len(indptr) - 1):
+        values, out = data[indptr[cell] : indptr[cell + 1]], scaled[indptr[cell] : indptr[cell + 1]]
+        depth = 0.0
+        for value in values:
+            depth += value
+        factor = total / depth
+        for at in range(len(values)):
+            out[at] = values[at] * factor
+    return scaled
+
+
+def scale_to_total(block: sparse.csr_matrix, total: float) -> sparse.csr_matrix:
+    """A float32 copy in which every row sums to `total`."""
+    return with_values(block, _scale_rows(block.data, block.indptr, float(total)))

@@ -1,0 +1,91 @@
+"""The signal subspace: a random projection of a sample, sharpened by power iterations."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+
+from daskclust.maths.counts import group_totals, scale_to_total, with_values
+from daskclust.maths.products import multiply, multiply_transposed
+
+POWER_ITERATIONS = 3
+SPARE_DIRECTIONS = 14
+WHITENING = 0.15
+
+
+def root_shares(counts: sparse.csr_matrix) -> sparse.csr_matrix:
+    """Square roots of each cell's shares: depth cancels, and Poisson noise is about even."""
+    shares = scale_to_total(counts, 1)
+    np.sqrt(shares.data, out=shares.data)
+    return shares
+
+
+@dataclass(frozen=True)
+class Projection:
+    weights: np.ndarray
+    offset: np.ndarray
+    of_counts: bool
+
+    @property
+    def width(self) -> int:
+        return self.weights.shape[1]
+
+    def __call__(self, rows: sparse.csr_matrix) -> np.ndarray:
+        return multiply(root_shares(rows) if self.of_counts else rows, self.weights) - self.offset
+
+    def scaled(self, factors: np.ndarray) -> "Projection":
+        """Each direction times its factor; those without one are dropped."""
+        factors = factors.astype(np.float32)
+        kept = slice(len(factors))
+        return Projection(self.weights[:, kept] * factors, self.offset[kept] * factors, self.of_counts)
+
+
+def _orthonormal(columns: np.ndarray) -> np.ndarray:
+    """As QR, from the small Gram matrix; directions that rounding has swamped become zero."""
+    wide = columns.astype(np.float64)
+    values, vectors = np.linalg.eigh(wide.T @ wide)
+    real = values > 1e-13 * max(values[-1], 1e-200)
+    return (wide @ (vectors * real / np.sqrt(np.where(real, values, 1)))).astype(np.float32)
+
+
+def leading_directions(
+    rows: sparse.csr_matrix, count: int, of_counts: bool, rng: np.random.Generator
+) -> tuple[Projection, np.ndarray, np.ndarray]:
+    """The projection on up to `count` principal directions, their variances, and the rows' scores.
+
+    Each gene is divided by the square root of its standard deviation: full scaling gives noisy
+    rare genes too much say, and none gives rare types too little.
+    """
+    rows = root_shares(rows) if of_counts else with_values(rows, rows.data.astype(np.float32))
+    (cells, genes), everyone = rows.shape, np.zeros(rows.shape[0], np.int64)
+    mean = group_totals(rows, everyone, 1)[0] / cells
+    scale = np.ones((genes, 1), np.float32)
+    if of_counts:
+        variance = group_totals(with_values(rows, rows.data**2), everyone, 1)[0] / cells - mean**2
+        scale[:, 0] = (variance > 1e-12) * np.maximum(variance, 1e-12) ** -0.25
+    mean = mean.astype(np.float32)
+
+    def scores_on(basis: np.ndarray) -> np.ndarray:
+        return multiply(rows, basis * scale) - mean @ (basis * scale)
+
+    basis = rng.standard_normal((genes, min(count + SPARE_DIRECTIONS, genes)), np.float32)
+    for _ in range(POWER_ITERATIONS):
+        # The scores are centred, so the rows need not be.
+        basis = _orthonormal(multiply_transposed(rows, scores_on(basis)) * scale)
+    scores = scores_on(basis)
+    variances, rotation = np.linalg.eigh((scores.T @ scores).astype(float) / cells)
+    count = max(1, min(count, genes, cells - 1))
+    variances, rotation = variances[::-1][:count].clip(0), rotation[:, ::-1][:, :count].astype("f4")
+    weights = basis @ rotation * scale
+    return Projection(weights, mean @ weights, of_counts), variances, scores @ rotation
+
+
+def signal_weights(variances: np.ndarray, genes: int) -> np.ndarray:
+    """Fade each direction by its share of noise, so that no number of them has to be chosen.
+
+    The last direction stands for the noise, unless there are so few genes that it may be signal.
+    A little whitening keeps the largest lineages from drowning the rest.
+    """
+    variances = np.maximum(variances, max(variances[0] * 1e-6, 1e-30))
+    noise = variances[-1] if 10 <= len(variances) < genes else 0
+    return np.sqrt(np.maximum(1 - noise / variances, 1e-4)) * (variances / variances[0]) ** -WHITENING

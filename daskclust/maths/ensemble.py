@@ -1,0 +1,116 @@
+"""SHARP's two meta-clusterings: wMetaC within a block, sMetaC across blocks."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from daskclust.maths.jit import kernel
+from daskclust.maths.rows import group_sums, number_by_appearance, standardise_rows, unit_rows
+from daskclust.maths.ward import WEAK_SILHOUETTE, Cuts, cut_tree, ward_tree
+
+WEIGHT_FLOOR = 0.01
+MOST_CENTROIDS = 2000
+SURE_CENTROID = 10
+
+
+def cluster_projection(projection: np.ndarray, count: int | None, fewest: int = 2, most: int = 40) -> np.ndarray:
+    """hclust of one projection, cut at `count` or else by SHARP's criteria."""
+    rows = standardise_rows(projection)
+    return _cut_similarity(rows @ rows.T, rows, count, fewest, most)
+
+
+def _cut_similarity(
+    similarity: np.ndarray, features: np.ndarray, count: int | None, fewest: int, most: int
+) -> np.ndarray:
+    if count is not None:
+        return cut_tree(ward_tree(similarity), count)
+    cuts = Cuts.of(similarity, features, fewest, most)
+    return cut_tree(cuts.tree, cuts.best_count())
+
+
+@kernel
+def _weighted_overlaps(clusters: np.ndarray, weights: np.ndarray, count: int) -> np.ndarray:
+    overlaps = np.zeros((count, count))
+    for cell in range(len(clusters)):
+        for first in clusters[cell]:
+            for second in clusters[cell]:
+                overlaps[first, second] += weights[cell]
+    return overlaps
+
+
+def _cluster_similarity(clusters: np.ndarray) -> np.ndarray:
+    """Weighted Jaccard similarity, from overlaps alone: no cells-by-cells matrix is made."""
+    (cells, projections), count = clusters.shape, clusters.max() + 1
+    overlaps = _weighted_overlaps(clusters, np.ones(cells), count)
+    shared = overlaps.diagonal()[clusters].sum(axis=1) / projections
+    squared = overlaps[clusters[:, :, None], clusters[:, None, :]].sum(axis=(1, 2)) / projections**2
+    weights = (4 / cells * (shared - squared) + WEIGHT_FLOOR) / (1 + WEIGHT_FLOOR)
+    both = _weighted_overlaps(clusters, weights, count)
+    return both / (both.diagonal()[:, None] + both.diagonal() - both)
+
+
+def wmetac(
+    labelings: Iterable[np.ndarray], count: int | None = None, fewest: int = 2, most: int = 40
+) -> tuple[np.ndarray, np.ndarray]:
+    """The consensus of several labelings, and the share of them that voted for each cell's label.
+
+    Tied votes go to the lowest meta-cluster, so that the result needs no random stream.
+    """
+    numbered = [number_by_appearance(labels) for labels in labelings]
+    offsets = np.cumsum([0] + [labels.max() + 1 for labels in numbered[:-1]])
+    clusters = np.column_stack(numbered) + offsets
+    similarity = _cluster_similarity(clusters)
+    votes = _cut_similarity(similarity, similarity, count, fewest, most)[clusters]
+    votes.sort(axis=1)
+    support = (votes[:, :, None] == votes[:, None, :]).sum(axis=2)
+    winners = votes[np.arange(len(votes)), support.argmax(axis=1)]
+    return number_by_appearance(winners), support.max(axis=1) / len(numbered)
+
+
+def smetac(centroids: np.ndarray, fewest: int = 2, most: int = 40) -> tuple[np.ndarray, int]:
+    """The tree of block centroids, and the number of clusters that SHARP cuts it into."""
+    rows = standardise_rows(centroids.astype(float))
+    similarity = rows @ rows.T
+    cuts = Cuts.of(similarity, similarity, fewest, most)
+    count = cuts.best_count()
+    if count == 2 and cuts.silhouettes.max() > WEAK_SILHOUETTE and len(cuts.counts) > 1:
+        count = int(cuts.counts[1 + cuts.silhouettes[1:].argmax()])
+    return cuts.tree, count
+
+
+@dataclass(frozen=True)
+class Centroids:
+    """The clusters of some blocks. Adding two merges close ones once there are too many."""
+
+    sums: np.ndarray
+    sizes: np.ndarray
+    fates: np.ndarray  # where each block cluster has ended up
+    most: int = MOST_CENTROIDS
+
+    @classmethod
+    def of(cls, rows: np.ndarray, labels: np.ndarray, most: int = MOST_CENTROIDS) -> "Centroids":
+        count = labels.max() + 1
+        return cls(group_sums(rows, labels, count), np.bincount(labels), np.arange(count, dtype="i4"), most)
+
+    @property
+    def means(self) -> np.ndarray:
+        return self.sums / self.sizes[:, None].astype(self.sums.dtype)
+
+    def __add__(self, other: "Centroids") -> "Centroids":
+        both = Centroids(
+            np.concatenate([self.sums, other.sums]),
+            np.concatenate([self.sizes, other.sizes]),
+            np.concatenate([self.fates, other.fates + np.int32(len(self.sizes))]),
+            self.most,
+        )
+        return both.merged(self.most // 2) if len(both.sizes) > self.most else both
+
+    def merged(self, count: int) -> "Centroids":
+        """sMetaC cut at `count`. A centroid of few cells is noisy, so its distances count less."""
+        rows = unit_rows(self.sums)
+        doubt = (1 + SURE_CENTROID / self.sizes).astype(np.float32)
+        labels = cut_tree(ward_tree(1 - 2 * (1 - rows @ rows.T) / (doubt[:, None] + doubt)), count)
+        sums = group_sums(self.sums, labels, labels.max() + 1)
+        sizes = np.bincount(labels, self.sizes).astype(np.int64)
+        return Centroids(sums, sizes, labels[self.fates].astype(np.int32), self.most)

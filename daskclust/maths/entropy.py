@@ -1,0 +1,186 @@
+"""scEC's heterogeneity I(g), with James-Stein shrinkage, and its inter-cluster part H_S(g)."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+from scipy.special import xlogy
+
+from daskclust.maths.counts import sparsify
+from daskclust.maths.jit import kernel
+
+COMMON_VALUES = 32
+HISTOGRAM_VALUES = 4096
+
+
+@dataclass(frozen=True)
+class Histogram:
+    """How many cells have each whole count of each gene. Adding two is exact.
+
+    Fractional and very large values are only summed: their number, total and total of squares.
+    """
+
+    cells: int
+    counts: sparse.csr_matrix  # value by gene
+    others: np.ndarray
+
+    def __add__(self, other: "Histogram") -> "Histogram":
+        return Histogram(
+            self.cells + other.cells, self.counts + other.counts, self.others + other.others
+        )
+
+    def moment(self, power: int) -> np.ndarray:
+        """For each gene, the sum of its nonzero values to this power."""
+        return np.arange(HISTOGRAM_VALUES, dtype=float) ** power @ self.counts + self.others[power]
+
+    @property
+    def is_complete(self) -> bool:
+        return not self.others[0].any()
+
+    def shrinkage(self) -> "Shrinkage":
+        return Shrinkage.of(self.cells, self.moment(1), self.moment(2))
+
+    def heterogeneity(self, shrinkage: "Shrinkage", of_others: np.ndarray | float = 0) -> np.ndarray:
+        """I(g); `of_others` is the sum of `other_terms` over the cells, if it is not complete."""
+        entries = self.counts.tocoo()
+        shares = shrinkage.floor[entries.col] + shrinkage.slope[entries.col] * entries.row
+        terms = entries.data * xlogy(shares, self.cells * shares)
+        zeros = (self.cells - self.moment(0)) * xlogy(shrinkage.floor, shrinkage.intensity)
+        return np.maximum(np.bincount(entries.col, terms, len(zeros)) + zeros + of_others, 0)
+
+
+@kernel
+def _is_tabled(value: float) -> bool:
+    return 0 < value < HISTOGRAM_VALUES and value == np.floor(value)
+
+
+@kernel
+def _tally(
+    data: np.ndarray,
+    indices: np.ndarray,
+    indptr: np.ndarray,
+    keep: np.ndarray,
+    common: np.ndarray,
+    others: np.ndarray,
+) -> np.ndarray:
+    rare, used = np.empty((len(data), 2), np.int32), 0
+    for cell in range(len(keep)):
+        if not keep[cell]:
+            continue
+        for at in range(np.uint64(indptr[cell]), np.uint64(indptr[cell + 1])):
+            gene, value = np.uint32(indices[at]), data[at]
+            if not _is_tabled(value):
+                others[0, gene] += 1
+                others[1, gene] += value
+                others[2, gene] += np.float64(value) ** 2
+            elif value < COMMON_VALUES:
+                common[np.uint32(value), gene] += 1
+            else:
+                rare[used, 0], rare[used, 1] = value, gene
+                used += 1
+    return rare[:used].copy()
+
+
+class HistogramBuilder:
+    def __init__(self, genes: int) -> None:
+        self._cells, self._others = 0, np.zeros((3, genes))
+        self._common = np.zeros((COMMON_VALUES, genes), np.int32)
+        self._rare = [np.empty((0, 2), np.int32)]
+
+    def add(self, block: sparse.csr_matrix, keep: np.ndarray) -> "HistogramBuilder":
+        arrays = block.data, block.indices, block.indptr
+        self._rare.append(_tally(*arrays, keep, self._common, self._others))
+        self._cells += int(keep.sum())
+        return self
+
+    def finish(self) -> Histogram:
+        rare, common = np.concatenate(self._rare), sparsify(self._common)
+        common.resize(HISTOGRAM_VALUES, common.shape[1])
+        counts = sparse.csr_matrix((np.ones(len(rare), np.int32), tuple(rare.T)), common.shape)
+        return Histogram(self._cells, counts + common, self._others)
+
+
+@dataclass(frozen=True)
+class Shrinkage:
+    """A cell with m counts of a gene holds the share x = floor + slope * m of that gene."""
+
+    cells: int
+    totals: np.ndarray
+    intensity: np.ndarray
+
+    @classmethod
+    def of(cls, cells: int, totals: np.ndarray, squares: np.ndarray) -> "Shrinkage":
+        with np.errstate(divide="ignore", invalid="ignore"):
+            collision = squares / totals**2
+            unevenness = collision - 1 / max(cells, 1)
+            intensity = (1 - collision) / ((totals - 1) * unevenness)
+        return cls(cells, totals, np.where((totals > 1) & (unevenness > 0), intensity, 1).clip(0, 1))
+
+    def without_shrinking(self) -> "Shrinkage":
+        return Shrinkage(self.cells, self.totals, (self.totals == 0).astype(float))
+
+    def of_genes(self, genes: np.ndarray) -> "Shrinkage":
+        return Shrinkage(self.cells, self.totals[genes], self.intensity[genes])
+
+    @property
+    def floor(self) -> np.ndarray:
+        return self.intensity / max(self.cells, 1)
+
+    @property
+    def slope(self) -> np.ndarray:
+        return (1 - self.intensity) / np.where(self.totals > 0, self.totals, 1)
+
+    def shares(self, totals: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+        """y: each group's share of each gene, from its dense totals and its size."""
+        return sizes[:, None] * self.floor + totals * self.slope
+
+    def inter_terms(self, totals: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+        """Each group's term of H_S(g); groups may be fuzzy or empty."""
+        shares = self.shares(totals, sizes)
+        return xlogy(shares, shares * (self.cells / np.where(sizes > 0, sizes, 1))[:, None])
+
+    def inter_cluster(self, totals: np.ndarray | sparse.csr_matrix, sizes: np.ndarray) -> np.ndarray:
+        """H_S(g), from each gene's total in each group."""
+        inter, step = np.zeros(len(self.totals)), max(1, 2**20 // len(self.totals))
+        for start in range(0, len(sizes), step):
+            part = totals[start : start + step]
+            part = part if isinstance(part, np.ndarray) else part.toarray()
+            inter += self.inter_terms(part, sizes[start : start + step]).sum(axis=0)
+        return np.maximum(inter, 0)
+
+
+@kernel
+def _other_terms(
+    data: np.ndarray, indices: np.ndarray, floor: np.ndarray, slope: np.ndarray, cells: int, sums: np.ndarray
+) -> None:
+    for at in range(len(data)):
+        if not _is_tabled(data[at]):
+            share = floor[indices[at]] + slope[indices[at]] * data[at]
+            sums[indices[at]] += share * np.log(cells * share)
+
+
+def add_other_terms(block: sparse.csr_matrix, shrinkage: Shrinkage, sums: np.ndarray) -> None:
+    """Add the terms of I(g) for the values that a Histogram does not table."""
+    _other_terms(block.data, block.indices, shrinkage.floor, shrinkage.slope, shrinkage.cells, sums)
+
+
+def depth_heterogeneity(depths: np.ndarray, batches: np.ndarray) -> float:
+    """The I(g), within batches, of a gene that only follows sequencing depth."""
+    sizes, totals = np.bincount(batches), np.bincount(batches, depths)
+    within = xlogy(depths, depths).sum(dtype=float) - xlogy(totals, totals / sizes.clip(1)).sum()
+    return float(within / totals.sum())
+
+
+def top_genes(scores: np.ndarray, count: int) -> np.ndarray:
+    """The best genes with a finite score, in input order."""
+    # Rounding keeps the order of summation out of the choice between equal genes.
+    best = np.argsort(-scores.astype(np.float32), kind="stable")[:count]
+    return np.sort(best[np.isfinite(scores[best])])
+
+
+def benjamini_hochberg(p_values: np.ndarray) -> np.ndarray:
+    order = np.argsort(p_values)
+    scaled = p_values[order] * len(order) / np.arange(1, len(order) + 1)
+    q_values = np.empty(len(order))
+    q_values[order] = np.minimum.accumulate(scaled[::-1])[::-1].clip(max=1)
+    return q_values

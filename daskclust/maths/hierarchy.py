@@ -1,0 +1,106 @@
+"""The cluster tree, whose leaves are small groups of cells, and the levels cut from it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from daskclust.maths.joining import size_weight
+from daskclust.maths.rows import TILE_ROWS, squared_distances
+from daskclust.maths.ward import cut_tree
+
+LEVEL_STEP = 2  # the fine level has this many times the clusters
+
+
+@dataclass(frozen=True)
+class Tree:
+    linkage: np.ndarray  # as SciPy's
+    sizes: np.ndarray
+    centroids: np.ndarray
+    # Cells in one family but in different clusters differ only in that family's own directions.
+    families: np.ndarray
+    natural_count: int
+
+    def count_for(self, k: int | None, resolution: float) -> int:
+        return k or int(np.clip(round(self.natural_count * resolution), 1, len(self.sizes)))
+
+    def level(self, count: int) -> np.ndarray:
+        """Each leaf's cluster, 0 the largest."""
+        labels = cut_tree(self.linkage, count)
+        return np.argsort(np.argsort(-np.bincount(labels, self.sizes), kind="stable"))[labels]
+
+    def coarse_count(self, count: int) -> int:
+        """The level, between a fifth and two thirds of `count`, below the largest jump in height."""
+        candidates = np.arange(max(2, count // 5), max(2, 2 * count // 3) + 1)
+        if count <= 2:
+            return count
+        heights = self.linkage[::-1, 2]
+        return int(candidates[(heights[candidates - 2] - heights[candidates - 1]).argmax()])
+
+    def fine_count(self, count: int) -> int:
+        return min(LEVEL_STEP * count, len(self.sizes))
+
+    def rivals(self, count: int) -> np.ndarray:
+        """Which leaves compete, in the embedding, for the cells of each leaf."""
+        level, natural = self.level(count), self.level(self.natural_count)
+        siblings = (self.families[:, None] == self.families) & (natural[:, None] != natural)
+        return (level[:, None] != level) & ~siblings
+
+
+def nested_linkage(centroids: np.ndarray, sizes: np.ndarray, levels: Sequence[np.ndarray]) -> np.ndarray:
+    """Agglomerate leaves so that each of `levels`, from fine to coarse, is a cut of the tree.
+
+    The first level is joined by Ward's rule, which takes crumbs first; above it size counts for
+    less, so that a rare type is not hung on whatever is nearest.
+    """
+    centroids, sizes = centroids.astype(float), sizes.astype(float)
+    count, weight = len(sizes), max(1, sizes.sum() / 20_000)
+    nodes, leaves, alive = np.arange(count), np.ones(count), np.ones(count, bool)
+    merges: list[tuple[float, ...]] = []
+    height = 0.0
+    for depth, level in enumerate([*levels, np.zeros(count, int)]):
+
+        def costs(rows: np.ndarray, depth: int = depth, level: np.ndarray = level) -> np.ndarray:
+            mine, theirs = sizes[rows, None] / weight, sizes / weight
+            trust = size_weight(mine, theirs) ** (2 if depth == 0 else 1)
+            cost = np.sqrt(squared_distances(centroids[rows], centroids)) * trust
+            allowed = (level[rows, None] == level) & alive & alive[rows, None]
+            return np.where(allowed & (rows[:, None] != np.arange(count)), cost, np.inf)
+
+        table, floor = costs(np.arange(count)), height
+        while np.isfinite(table.flat[best := table.argmin()]):
+            kept, gone = divmod(int(best), count)
+            height = max(height, floor / 2 + table[kept, gone]) * (1 + 1e-9)
+            pair = [kept, gone]
+            centroids[kept] = np.average(centroids[pair], axis=0, weights=sizes[pair])
+            sizes[kept], leaves[kept], alive[gone] = sizes[pair].sum(), leaves[pair].sum(), False
+            merges.append((*sorted(nodes[pair]), height, leaves[kept]))
+            nodes[kept] = count + len(merges) - 1
+            table[gone] = table[:, gone] = np.inf
+            table[kept] = table[:, kept] = costs(np.array([kept]))[0]
+    return np.array(merges, float).reshape(-1, 4)
+
+
+def margins(rows: np.ndarray, own: np.ndarray, centres: np.ndarray, rivals: np.ndarray) -> np.ndarray:
+    """0 for a row at or beyond the border with its nearest rival, rising to 1 well inside."""
+    apart, found = squared_distances(centres, centres), np.empty(len(rows))
+    barred = np.where(rivals, 0, np.inf).astype(np.float32)
+    for start in range(0, len(rows), TILE_ROWS):
+        tile = slice(start, start + TILE_ROWS)
+        distances = squared_distances(rows[tile], centres)
+        cells = np.arange(len(distances))
+        inside = distances[cells, own[tile]]
+        distances += barred[own[tile]]
+        rival = distances.argmin(axis=1)
+        found[tile] = (distances[cells, rival] - inside) / (apart[own[tile], rival] + 1e-12)
+    return np.tanh(2.5 * np.maximum(found, 0))
+
+
+def agreement(labelings: np.ndarray, clusters: np.ndarray) -> np.ndarray:
+    """Over the projections, the share of a cell's companions that ended in its cluster."""
+    clusters = np.unique(clusters, return_inverse=True)[1]
+    shares = np.zeros(len(clusters))
+    for labels in labelings.astype(np.int64):
+        pairs = labels * (clusters.max() + 1) + clusters
+        shares += np.bincount(pairs)[pairs] / np.bincount(labels)[labels]
+    return shares / len(labelings)

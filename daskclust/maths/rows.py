@@ -1,0 +1,93 @@
+"""Small operations on dense matrices whose rows are cells or centroids."""
+
+import numpy as np
+from scipy import sparse
+
+TILE_ROWS = 1024  # keeps a rows-by-centres product in the cache
+
+
+def unit_rows(rows: np.ndarray) -> np.ndarray:
+    """Scale each row to length 1; a row of zeros stays as it is."""
+    lengths = np.sqrt(np.einsum("ij,ij->i", rows, rows))
+    return rows / np.where(lengths > 0, lengths, 1)[:, None]
+
+
+def standardise_rows(rows: np.ndarray) -> np.ndarray:
+    """Rows whose dot products are Pearson correlations."""
+    return unit_rows(rows - rows.mean(axis=1, keepdims=True))
+
+
+def indicator(labels: np.ndarray, count: int, dtype: type = np.float64) -> sparse.csc_matrix:
+    """The groups-by-rows matrix with a 1 where a row belongs to a group."""
+    size = len(labels)
+    return sparse.csc_matrix((np.ones(size, dtype), labels, np.arange(size + 1)), (count, size))
+
+
+def group_sums(rows: np.ndarray, labels: np.ndarray, count: int) -> np.ndarray:
+    return indicator(labels, count, rows.dtype.type) @ rows
+
+
+def group_means(rows: np.ndarray, labels: np.ndarray, count: int) -> np.ndarray:
+    sizes = np.maximum(np.bincount(labels, minlength=count), 1)
+    return group_sums(rows, labels, count) / sizes[:, None].astype(rows.dtype)
+
+
+def number_by_appearance(labels: np.ndarray) -> np.ndarray:
+    """The same partition, numbered from 0 in order of first appearance."""
+    _, first, inverse = np.unique(labels, return_index=True, return_inverse=True)
+    return np.argsort(np.argsort(first))[inverse]
+
+
+def squared_distances(rows: np.ndarray, centres: np.ndarray) -> np.ndarray:
+    distances = rows @ (-2 * centres.T)
+    distances += np.einsum("ij,ij->i", centres, centres)
+    distances += np.einsum("ij,ij->i", rows, rows)[:, None]
+    return np.maximum(distances, 0, out=distances)
+
+
+def nearest(rows: np.ndarray, centres: np.ndarray) -> np.ndarray:
+    halves, found = np.einsum("ij,ij->i", centres, centres) / 2, np.empty(len(rows), np.int64)
+    for start in range(0, len(rows), TILE_ROWS):
+        closeness = rows[start : start + TILE_ROWS] @ centres.T
+        closeness -= halves
+        found[start : start + TILE_ROWS] = closeness.argmax(axis=1)
+    return found
+
+
+def reassign(rows: np.ndarray, labels: np.ndarray, rounds: int) -> np.ndarray:
+    """Move each row to its nearest group mean, a few times; emptied groups disappear."""
+    for _ in range(rounds):
+        labels = np.unique(labels, return_inverse=True)[1]
+        labels = nearest(rows, group_means(rows, labels, labels.max() + 1))
+    return np.unique(labels, return_inverse=True)[1]
+
+
+def members_by_group(labels: np.ndarray) -> list[tuple[int, np.ndarray]]:
+    """Each group that has members, with their positions."""
+    sizes = np.bincount(labels)
+    # NumPy sorts narrow integers in linear time.
+    order = np.argsort(labels.astype(np.min_scalar_type(len(sizes))), kind="stable")
+    return [(g, at) for g, at in enumerate(np.split(order, sizes.cumsum()[:-1])) if len(at)]
+
+
+def sample_per_group(
+    labels: np.ndarray, limit: int | np.ndarray, rng: np.random.Generator
+) -> np.ndarray:
+    """Sorted positions of up to `limit` random members of each group."""
+    limits = np.broadcast_to(limit, labels.max() + 1)
+    groups = members_by_group(labels)
+    return np.sort(np.concatenate([rng.choice(at, min(len(at), limits[g]), False) for g, at in groups]))
+
+
+def softmax(logits: np.ndarray) -> np.ndarray:
+    weights = np.exp(np.maximum(logits - logits.max(axis=1, keepdims=True), -60))
+    return weights / weights.sum(axis=1, keepdims=True)
+
+
+def seed_centres(rows: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
+    """k-means++: centres drawn far apart, so that small groups get one too."""
+    chosen, gaps = [rng.integers(len(rows))], np.full(len(rows), np.inf)
+    for _ in range(count - 1):
+        gaps = np.minimum(gaps, squared_distances(rows, rows[chosen[-1:]])[:, 0])
+        chosen.append(min(np.searchsorted(gaps.cumsum(), rng.random() * gaps.sum()), len(rows) - 1))
+    return rows[chosen]

@@ -1,0 +1,147 @@
+"""R's ward.D trees on 1 - r, and SHARP's three criteria for cutting them."""
+
+from dataclasses import dataclass
+
+import fastcluster
+import numpy as np
+from scipy import sparse
+
+from daskclust.maths.jit import kernel
+from daskclust.maths.rows import group_sums, indicator, standardise_rows
+
+WEAK_SILHOUETTE = 0.35
+HEIGHT_JUMP = 2
+
+
+@kernel
+def _root_distances(similarity: np.ndarray) -> np.ndarray:
+    size = len(similarity)
+    condensed = np.empty(size * (size - 1) // 2)
+    start = 0
+    for row in range(size - 1):
+        source, target = similarity[row, row + 1 :], condensed[start : start + size - row - 1]
+        for column in range(len(source)):
+            target[column] = np.sqrt(max(1.0 - source[column], 0.0))
+        start += len(source)
+    return condensed
+
+
+def ward_tree(similarity: np.ndarray) -> np.ndarray:
+    """The linkage matrix of ward.D on 1 - similarity, with R's heights."""
+    if len(similarity) < 2:
+        return np.empty((0, 4))
+    tree = fastcluster.linkage(_root_distances(similarity), "ward", preserve_input=False)
+    tree[:, 2] **= 2
+    return tree
+
+
+@kernel
+def _cut(merges: np.ndarray, count: int) -> np.ndarray:
+    size = len(merges) + 1
+    top = np.arange(2 * size - 1)
+    for step in range(size - count - 1, -1, -1):
+        top[merges[step, 0]] = top[merges[step, 1]] = top[size + step]
+    number, labels, used = np.full(2 * size - 1, -1), np.empty(size, np.int64), 0
+    for leaf in range(size):
+        if number[top[leaf]] < 0:
+            number[top[leaf]] = used
+            used += 1
+        labels[leaf] = number[top[leaf]]
+    return labels
+
+
+def cut_tree(tree: np.ndarray, count: int) -> np.ndarray:
+    """Labels of `count` clusters (at most one a leaf), numbered by first appearance."""
+    return _cut(np.ascontiguousarray(tree[:, :2], np.int64), min(count, len(tree) + 1))
+
+
+def top_of_tree(tree: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """The cut into `count` clusters, and the linkage matrix that has those as its leaves."""
+    labels = cut_tree(tree, count)
+    count, size = labels.max() + 1, len(labels)
+    node, leaves, top = [*labels], [1] * count, []
+    for step, (left, right, height, _) in enumerate(tree):
+        pair = sorted((node[int(left)], node[int(right)]))
+        if step < size - count:
+            node.append(pair[0])
+        else:
+            node.append(len(leaves))
+            leaves.append(leaves[pair[0]] + leaves[pair[1]])
+            top.append((*pair, height, leaves[-1]))
+    return labels, np.array(top, float).reshape(-1, 4)
+
+
+@dataclass(frozen=True)
+class Cuts:
+    """The cuts of one tree that SHARP chooses among."""
+
+    tree: np.ndarray
+    counts: np.ndarray
+    silhouettes: np.ndarray
+    features: np.ndarray
+
+    @classmethod
+    def of(
+        cls, similarity: np.ndarray, features: np.ndarray, fewest: int = 2, most: int = 40
+    ) -> "Cuts":
+        """Cuts into `fewest` to `most` clusters; `features` serve the Calinski-Harabasz index."""
+        tree = ward_tree(similarity)
+        most = max(min(most, len(similarity) - 1), 1)
+        counts = np.arange(min(fewest, most), most + 1)
+        finest = cut_tree(tree, most)
+        # Nested cuts share the sums of their finest level.
+        sums = np.bincount(finest)[:, None] - group_sums(similarity, finest, most).astype(float)
+        sums[finest, np.arange(len(finest))] -= 1 - similarity.diagonal()
+        silhouettes = [_median_silhouette(sums, finest, cut_tree(tree, k)) for k in counts]
+        return cls(tree, counts, np.array(silhouettes), features)
+
+    def calinski_harabasz(self) -> np.ndarray:
+        """SHARP's variant, on squared 1 - r."""
+        finest = cut_tree(self.tree, self.counts[-1])
+        sums = group_sums(self.features, finest, self.counts[-1]).astype(float)
+        sums -= sums.mean(axis=1, keepdims=True)
+        products = sums @ standardise_rows(self.features).T
+        cells, overall = np.arange(len(finest)), sums.sum(axis=0)
+        scores = []
+        for count in self.counts:
+            labels = cut_tree(self.tree, count)
+            join = _joining(finest, labels)
+            cluster_sums = join @ sums
+            lengths = np.linalg.norm(cluster_sums, axis=1)
+            with np.errstate(divide="ignore", invalid="ignore"):
+                within = (1 - (join @ products)[labels, cells] / lengths[labels]) ** 2
+                between = (1 - cluster_sums @ overall / lengths / np.linalg.norm(overall)) ** 2
+                ratio = np.bincount(labels) @ between / within.sum()
+                scores.append(ratio * (len(labels) - count) / (count - 1))
+        return np.nan_to_num(scores, nan=0.0)
+
+    def best_count(self) -> int:
+        best = np.flatnonzero(self.silhouettes >= self.silhouettes.max() - 1e-12)
+        if self.silhouettes.max() > WEAK_SILHOUETTE:
+            return int(self.counts[best[(len(best) - 1) // 2]])
+        choice = int(self.calinski_harabasz().argmax())
+        if choice == 0:
+            heights = self.tree[-10:, 2]
+            jumps = np.flatnonzero(heights[1:] > HEIGHT_JUMP * heights[:-1])
+            if len(jumps):
+                return int(np.clip(len(heights) - jumps[0], self.counts[0], self.counts[-1]))
+        return int(self.counts[choice])
+
+
+def _joining(finest: np.ndarray, labels: np.ndarray) -> sparse.csc_matrix:
+    """The 0/1 matrix that adds up the clusters of `finest` into those of `labels`."""
+    parent = np.empty(finest.max() + 1, np.int64)
+    parent[finest] = labels
+    return indicator(parent, labels.max() + 1)
+
+
+def _median_silhouette(distance_sums: np.ndarray, finest: np.ndarray, labels: np.ndarray) -> float:
+    sizes, cells = np.bincount(labels), np.arange(len(labels))
+    if len(sizes) == 1:
+        return 0.0
+    sums = _joining(finest, labels) @ distance_sums
+    own = sums[labels, cells] / np.maximum(sizes[labels] - 1, 1)
+    sums[labels, cells] = np.inf
+    other = (sums / sizes[:, None]).min(axis=0)
+    widths = (other - own) / np.maximum(np.maximum(own, other), 1e-300)
+    return float(np.median(np.where(sizes[labels] > 1, widths, 0)))

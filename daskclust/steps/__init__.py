@@ -1,0 +1,1 @@
+"""What one task computes, how partial results combine, and how to finish."""

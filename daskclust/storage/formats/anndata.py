@@ -1,0 +1,150 @@
+"""AnnData: .h5ad of any age, Zarr stores, and objects in memory, backed or on Dask."""
+
+import uuid
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from daskclust.errors import InputError
+from daskclust.storage.container import Container, as_text, child_names, is_group
+from daskclust.storage.location import Location
+from daskclust.storage.matrix import Matrix, StoredCsc, StoredCsr, StoredDense
+from daskclust.storage.memory import held_matrix
+from daskclust.storage.source import Layer, Source
+from daskclust.storage.tables import HeldTable, StoredTable, Table
+
+
+def stored_matrix(container: Container, root: Any, path: str) -> tuple[Matrix, str]:
+    node = root[path]
+    if not is_group(node):
+        if node.ndim != 2:
+            raise InputError(f"{path} in {container.location} is not a matrix.")
+        return StoredDense(container, path, node.shape, int(node.size)), container.stamp(node)
+    layout = as_text([node.attrs.get("encoding-type", node.attrs.get("h5sparse_format", ""))])[0]
+    if not layout.startswith(("csr", "csc")):
+        raise InputError(f"{path} in {container.location} is not a dense, CSR or CSC matrix.")
+    cells, genes = map(int, node.attrs.get("shape", node.attrs.get("h5sparse_shape")))
+    stamp = container.stamp(node["data"], node["indices"])
+    indptr, nonzeros = node["indptr"], node["data"].shape[0]
+    rows = cells if layout.startswith("csr") else genes
+    if indptr.shape[0] != rows + 1 or indptr[0] != 0 or not 0 <= indptr[rows] <= nonzeros:
+        raise InputError(f"{path} in {container.location} is damaged: its indptr is wrong.")
+    if indptr[rows] == 0 < nonzeros:
+        raise InputError(f"{container.location} lacks a chunk of {path}/indptr. Copy it again.")
+    kind = StoredCsr if layout.startswith("csr") else StoredCsc
+    return kind(container, path, (cells, genes), nonzeros), stamp
+
+
+def read_frame(table: Table, rows: int) -> pd.DataFrame:
+    """A small table, without the columns that cannot be read."""
+    columns = {}
+    for key in table.columns:
+        with suppress(InputError):
+            values = table.column(key, 0, rows)
+            if values.shape == (rows,):
+                columns[key] = values
+    return pd.DataFrame(columns, index=pd.Index(table.names(0, rows), dtype=object))
+
+
+def _stored_layer(container: Container, path: str, var_path: str | None) -> Layer:
+    with container.open() as root:
+        matrix, stamp = stored_matrix(container, root, path)
+        if var_path is None:
+            return Layer(matrix, _dimensions(matrix), stamp)
+        table, base = StoredTable.of_anndata(container, root, var_path), None
+        if table_length(root, table) != matrix.shape[1]:
+            raise InputError(f"{path} and {var_path} in {container.location} differ in length.")
+        with suppress(Exception):  # uns holds anything, and is only a hint here
+            base = float(root["uns/log1p/base"][()])
+    return Layer(matrix, read_frame(table, matrix.shape[1]), stamp, base)
+
+
+def _dimensions(matrix: Matrix) -> pd.DataFrame:
+    return pd.DataFrame(index=as_text(np.arange(matrix.shape[1])))
+
+
+def table_length(root: Any, table: StoredTable) -> int:
+    node = root[table.path]
+    node = node[table.index] if is_group(node) else node
+    if is_group(node):
+        node = node["values" if "values" in node else "codes"]
+    return int(node.shape[0])
+
+
+def _members(root: Any, name: str) -> list[str]:
+    with suppress(Exception):  # an element that is not needed must not stop the run
+        return child_names(root[name])
+    return []
+
+
+def open_stored(container: Container) -> Source:
+    with container.open() as root:
+        if "obs" not in root or "var" not in root:
+            raise InputError(f"{container.location} is not an AnnData: it lacks obs or var.")
+        obs = StoredTable.of_anndata(container, root, "obs")
+        paths = {"X": ("X", "var"), "raw": ("raw/X", "raw/var")}
+        if "raw.X" in root:
+            paths["raw"] = ("raw.X", "raw.var")
+        paths = {name: pair for name, pair in paths.items() if _is_matrix(root, pair[0])}
+        for name in _members(root, "layers"):
+            paths[f"layers/{name}" if name in paths else name] = (f"layers/{name}", "var")
+        opener = partial(partial, _stored_layer, container)
+        return Source(
+            container.location,
+            "AnnData .h5ad" if container.kind == "hdf5" else "AnnData Zarr",
+            table_length(root, obs),
+            obs,
+            {name: opener(*pair) for name, pair in paths.items()},
+            {name: opener(f"obsm/{name}", None) for name in _members(root, "obsm")},
+        )
+
+
+def _is_matrix(root: Any, path: str) -> bool:
+    top = path.split("/")[0]
+    if top not in root or (top != path and not is_group(root[top])) or path not in root:
+        return False
+    return root[path].attrs.get("encoding-type") != "null"
+
+
+def _held_layer(read: Callable[[], Any], var: pd.DataFrame | None, base: float | None) -> Layer:
+    matrix = held_matrix(read())
+    # Nothing says whether an object has changed, so no earlier run's work can be trusted.
+    return Layer(matrix, _dimensions(matrix) if var is None else var, uuid.uuid4().hex, base)
+
+
+def _frame(table: Any) -> pd.DataFrame:
+    return table if isinstance(table, pd.DataFrame) else table.to_memory()
+
+
+def open_object(adata: Any) -> Source:
+    base = (adata.uns.get("log1p") or {}).get("base")
+    var, layers = _frame(adata.var), dict[str, Callable[[], Layer]]()
+    if adata.isbacked and not adata.is_view:
+        stored = open_stored(Container(Location.of(adata.filename), "hdf5")).layers
+        layers = {name: stored[name] for name in ("X", "raw") if name in stored}
+        if "X" in layers:
+            layers["X"] = lambda: Layer(**{**vars(stored["X"]()), "var": var})
+    elif adata.isbacked:
+        raise InputError(
+            "This AnnData is a view of a backed file. Pass the whole file with where=, "
+            "or the view's to_memory()."
+        )
+    else:
+        if adata.X is not None:
+            layers["X"] = partial(_held_layer, lambda: adata.X, var, base)
+        if adata.raw is not None:
+            layers["raw"] = partial(_held_layer, lambda: adata.raw.X, _frame(adata.raw.var), base)
+    for name in filter(None, adata.layers.keys()):
+        read = partial(adata.layers.__getitem__, name)
+        layers[f"layers/{name}" if name in layers else name] = partial(_held_layer, read, var, base)
+    embeddings: dict[str, Callable[[], Layer]] = {
+        name: partial(_held_layer, partial(adata.obsm.__getitem__, name), None, None)
+        for name in adata.obsm
+    }
+    location = Location.of(adata.filename) if adata.isbacked else None
+    obs = HeldTable(_frame(adata.obs))
+    return Source(location, "AnnData object", adata.n_obs, obs, layers, embeddings)

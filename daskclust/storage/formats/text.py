@@ -1,0 +1,205 @@
+"""CSV and TSV count tables, as GEO serves them."""
+
+import csv
+import itertools
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from daskclust.errors import InputError, listing
+from daskclust.storage.container import reading
+from daskclust.storage.location import Location
+from daskclust.storage.matrix import DENSE_VALUES, cleaned
+from daskclust.storage.source import Layer, ReadOptions, Source
+from daskclust.storage.tables import HeldTable
+
+DELIMITERS = "\t;,| "
+HEAD_LINES = 40
+_NUMBER = re.compile(r"\s*[-+]?(\d[\d.,]*|[.,]\d+)([eE][-+]?\d+)?\s*|\s*(NA|N/A|NaN|nan|null)?\s*")
+_THOUSANDS = re.compile(r"(?<![\d,])[1-9]\d{0,2}(,\d{3})+(?![\d,])")
+_GENE = re.compile(
+    r"ENS[A-Z]*[GT]\d{6}|FBgn\d|WBGene\d|AT[1-5]G\d{5}|gene|feature|symbol"
+    r"|(MT-\w+|RP[LS]\d+\w?|ACTB|GAPDH|MALAT1|B2M|A1BG|XKR4|SLC\d+A\d+|CD\d+[A-Z]?)$",
+    re.IGNORECASE,
+)
+_CELL = re.compile(r".*[ACGT]{10}|(?i:cell|barcode|sample|GSM\d|[SE]RR\d)")
+# Columns of numbers that describe a gene, as featureCounts writes them.
+_GENE_FACTS = {"start", "end", "length", "gene_length", "entrez", "entrezid", "entrez_id"}
+_SUMMARY = re.compile(r"__[a-z_]+|(grand )?totals?|sum", re.IGNORECASE)
+
+
+def _lines(location: Location) -> Iterator[tuple[int, str]]:
+    """Numbered lines that hold something."""
+    with reading(location), location.open("rt", compression="infer", encoding="utf-8-sig") as file:
+        try:
+            for number, line in enumerate(file, 1):
+                if line.strip(DELIMITERS + '\r\n"'):
+                    yield number, line.rstrip("\r\n")
+        except UnicodeError:
+            raise InputError(f"{location} is not UTF-8 text. Save it as UTF-8.") from None
+
+
+def _fields(line: str, delimiter: str) -> list[str]:
+    return [field.strip() for field in next(csv.reader([line], delimiter=delimiter))]
+
+
+@dataclass(frozen=True)
+class TextMatrix:
+    location: Location
+    shape: tuple[int, int]
+    delimiter: str
+    header_line: int
+    value_columns: tuple[int, ...]
+    skipped_lines: frozenset[int]
+    genes_in_rows: bool
+
+    @property
+    def nonzeros(self) -> int:
+        return self.shape[0] * self.shape[1]
+
+    def jobs(self) -> list[None]:
+        return [None]
+
+    def probe(self) -> sparse.csr_matrix:
+        return next(self.scatter(None, DENSE_VALUES // 8))[1]
+
+    def scatter(self, job: None, size: int = DENSE_VALUES) -> Iterator[tuple[int, sparse.csr_matrix]]:
+        body = (pair for pair in _lines(self.location) if pair[0] > self.header_line)
+        body = (pair for pair in body if pair[0] not in self.skipped_lines)
+        done = 0
+        while lines := list(itertools.islice(body, max(1, size // len(self.value_columns)))):
+            rows = cleaned(self._numbers(lines), self.location)
+            if self.genes_in_rows:
+                rows = rows.T.tocsr()
+                yield 0, sparse.csr_matrix((rows.data, rows.indices + done, rows.indptr), self.shape)
+            else:
+                yield done, rows
+            done += len(lines)
+
+    def _numbers(self, lines: list[tuple[int, str]]) -> np.ndarray:
+        texts = [line for _, line in lines]
+        # "1,234" may be a thousand or a fraction; "0,5" shows that commas are decimal.
+        if self.delimiter != "," and any(
+            re.search(r"\d,\d", _THOUSANDS.sub("", line)) for line in texts if "," in line
+        ):
+            texts = [line.replace(",", ".") for line in texts]
+        try:
+            return np.loadtxt(
+                texts,
+                delimiter=self.delimiter,
+                usecols=self.value_columns,
+                quotechar='"',
+                comments=None,
+                ndmin=2,
+            )
+        except ValueError as error:
+            for (number, _), line in zip(lines, texts):
+                self._require_numbers(number, _fields(line, self.delimiter))
+            raise InputError(f"Cannot read {self.location}: {error}") from None
+
+    def _require_numbers(self, number: int, fields: list[str]) -> None:
+        for column in self.value_columns:
+            try:
+                float(fields[column])
+            except ValueError:
+                raise InputError(
+                    f"Line {number} of {self.location} has {fields[column]!r} in column "
+                    f"{column + 1}, where a count should be. Write plain numbers, with no "
+                    "thousands separator, and 0 for no counts."
+                ) from None
+
+
+def _find_header(location: Location) -> tuple[str, int, list[str], list[list[str]]]:
+    """The delimiter, the header's line and fields, and the first rows; titles are read past."""
+    head = list(itertools.islice(_lines(location), HEAD_LINES))
+    for delimiter in DELIMITERS:
+        rows = [_fields(line, delimiter) for _, line in head]
+        widths = [len(row) for row in rows]
+        width = max(sorted(set(widths), reverse=True), key=widths.count, default=0)
+        filled = [i for i, row in enumerate(rows) if 2 * sum(map(bool, row)) >= width - 1]
+        filled = [i for i in filled if width - 1 <= len(rows[i]) <= width + 1]
+        filled = [i for i in filled if sum(map(bool, rows[i])) > 1 or width == 2]
+        body = [rows[i] for i in filled[1:] if len(rows[i]) == width]
+        numeric = [row for row in body if any(f and _NUMBER.fullmatch(f) for f in row[1:][-3:])]
+        if width > 1 and numeric:
+            return delimiter, head[filled[0]][0], rows[filled[0]], numeric
+    raise InputError(
+        f"{location} is not a table of counts: it needs a header line, then a name and numbers "
+        "on each line, separated by commas, semicolons or tabs."
+    )
+
+
+def _genes_in_rows(location: Location, corner: str, rows: list[str], columns: list[str]) -> bool:
+    def gene_likeness(names: list[str]) -> int:
+        genes, cells = (sum(bool(kind.match(name)) for name in names) for kind in (_GENE, _CELL))
+        return (genes >= min(10, len(names) / 2)) - (cells >= len(names) / 2)
+
+    verdict = gene_likeness(rows) - gene_likeness(columns) or gene_likeness([corner])
+    if verdict == 0:
+        raise InputError(
+            f"Cannot tell whether the genes of {location} are its rows ({listing(rows[:3])}) or "
+            f"its columns ({listing(columns[:3])}). Give --genes-in rows or --genes-in columns."
+        )
+    return verdict > 0
+
+
+def _row_labels(
+    location: Location, delimiter: str, header_line: int, width: int, leading: int
+) -> dict[int, list[str]]:
+    labels = {}
+    for number, line in _lines(location):
+        if number <= header_line:
+            continue
+        quoted = '"' in line
+        fields = _fields(line, delimiter) if quoted else line.split(delimiter, leading)
+        count = len(fields) if quoted else line.count(delimiter) + 1
+        if count != width:
+            raise InputError(
+                f"Line {number} of {location} has {count} fields where the others have {width} "
+                f"({line[:40]!r}). Remove that line, or copy the file again if it is truncated."
+            )
+        labels[number] = [field.strip() for field in fields[:leading]]
+    return labels
+
+
+def open_text(location: Location, options: ReadOptions) -> Source:
+    delimiter, header_line, header, first_rows = _find_header(location)
+    width = len(first_rows[0])
+    used = max(i for row in first_rows for i, field in enumerate(row) if field) + 1
+    header = header[: max((i for i, field in enumerate(header) if field), default=0) + 1]
+    header = [""] * (len(header) == used - 1) + header
+    if len(header) != used:
+        raise InputError(
+            f"The header on line {header_line} of {location} names {len(header)} columns, but the "
+            f"rows have {used}. Remove any title, and name every column."
+        )
+    if all(map(_NUMBER.fullmatch, header[1:])) and len(set(header[1:])) < used - 1:
+        raise InputError(f"{location} has no header: line {header_line} holds counts. Add names.")
+    is_label = [
+        header[i].lower() in _GENE_FACTS or not any(_NUMBER.fullmatch(row[i]) for row in first_rows)
+        for i in range(used)
+    ]
+    leading = 1 + max(i for i in range(min(used - 1, 12)) if i == 0 or is_label[i])
+    values = [i for i in range(leading, used) if not _SUMMARY.fullmatch(header[i])]
+    labels = _row_labels(location, delimiter, header_line, width, leading)
+    summaries = frozenset(n for n, fields in labels.items() if _SUMMARY.fullmatch(fields[0]))
+    rows = pd.DataFrame([fields for n, fields in labels.items() if n not in summaries])
+    # A first column of row numbers, as pandas and R write, is not the name.
+    name = int(leading > 1 and is_label[1] and rows[0].str.isdigit().all() and not header[0])
+    rows = rows.set_index(name).loc[:, name + 1 :].rename_axis(None)
+    rows.columns = pd.Index([header[i] or f"column_{i + 1}" for i in rows.columns])
+    columns = pd.DataFrame(index=[header[i] for i in values])
+    if options.genes_in is None:
+        in_rows = _genes_in_rows(location, header[name], list(rows.index), list(columns.index))
+    else:
+        in_rows = options.genes_in == "rows"
+    var, obs = (rows, columns) if in_rows else (columns, rows)
+    shape = len(obs), len(var)
+    matrix = TextMatrix(location, shape, delimiter, header_line, tuple(values), summaries, in_rows)
+    layer = Layer(matrix, var, str(location.stamps()))
+    described = f"text table, genes in {'rows' if in_rows else 'columns'}"
+    return Source(location, described, len(obs), HeldTable(obs), {"X": lambda: layer})

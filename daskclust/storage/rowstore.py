@@ -1,0 +1,117 @@
+"""Sparse rows in the work store, laid out so that any row is one ranged read.
+
+A part is one object: its int64 indptr, then a (gene, value) record for each nonzero.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy import sparse
+
+from daskclust.maths.counts import exact_floats, narrowest_dtype
+from daskclust.storage.location import Location
+from daskclust.storage.matrix import PIECE_NONZEROS, ranges_by_nonzeros, stack
+
+OFFSET_BYTES = 8
+
+
+@dataclass(frozen=True)
+class Part:
+    key: str
+    start: int
+    stop: int
+    nonzeros: int
+    record: np.dtype
+
+
+def write_part(root: Location, key: str, start: int, rows: sparse.csr_matrix) -> Part:
+    gene_type = np.uint16 if rows.shape[1] <= 2**16 else np.int32
+    record = np.dtype([("gene", gene_type), ("value", narrowest_dtype(rows.data))])
+    records = np.empty(rows.nnz, record)
+    records["gene"], records["value"] = rows.indices, rows.data
+    (root / key).write([rows.indptr.astype(np.int64).view(np.uint8), records.view(np.uint8)])
+    return Part(key, start, start + rows.shape[0], rows.nnz, record)
+
+
+@dataclass(frozen=True)
+class RowStore:
+    root: Location
+    parts: tuple[Part, ...]
+    shape: tuple[int, int]
+
+    @property
+    def nonzeros(self) -> int:
+        return sum(part.nonzeros for part in self.parts)
+
+    @cached_property
+    def is_tiled(self) -> bool:
+        """Whether the parts follow one another; only then can rows be read."""
+        edges = [0, *(part.stop for part in self.parts)]
+        return [*(part.start for part in self.parts), self.shape[0]] == edges
+
+    def pieces(self, start: int, stop: int) -> Iterator[sparse.csr_matrix]:
+        for _, piece in self._overlapping(start, stop):
+            yield piece
+
+    def read(self, start: int, stop: int) -> sparse.csr_matrix:
+        return stack(list(self.pieces(start, stop)), self.shape[1])
+
+    def add_up(self, start: int, stop: int) -> sparse.csr_matrix:
+        """These rows, where parts may overlap or leave gaps."""
+        cells, genes, values = [np.empty(0, np.int32)], [np.empty(0, np.int32)], [np.empty(0, "f4")]
+        for first, piece in self._overlapping(start, stop):
+            numbers = np.arange(first - start, first - start + piece.shape[0], dtype=np.int32)
+            cells.append(numbers.repeat(np.diff(piece.indptr)))
+            genes.append(piece.indices)
+            values.append(piece.data)
+        triples = np.concatenate(values), (np.concatenate(cells), np.concatenate(genes))
+        return sparse.csr_matrix(triples, (stop - start, self.shape[1]))
+
+    def take(self, rows: np.ndarray) -> sparse.csr_matrix:
+        """These rows, in this order."""
+        wanted, order = np.unique(rows, return_inverse=True)
+        edges = np.searchsorted(wanted, [*(part.start for part in self.parts), self.shape[0]])
+        lengths, records = [np.zeros(1, np.int64)], []
+        for part, low, high in zip(self.parts, edges, edges[1:]):
+            if low < high:
+                local = wanted[low:high] - part.start
+                indptr = self._indptr(part, local[0], local[-1] + 1)
+                starts, stops = indptr[local - local[0]], indptr[local - local[0] + 1]
+                records.append(self._records(part, starts, stops))
+                lengths.append(stops - starts)
+        taken = self._rows(records, np.concatenate(lengths).cumsum())
+        return taken if np.array_equal(wanted, rows) else taken[order]
+
+    def _overlapping(self, start: int, stop: int) -> Iterator[tuple[int, sparse.csr_matrix]]:
+        for part in self.parts:
+            if part.start < stop and part.stop > start:
+                first = max(start, part.start)
+                indptr = self._indptr(part, first - part.start, min(stop, part.stop) - part.start)
+                for low, high in ranges_by_nonzeros(indptr, 4 * PIECE_NONZEROS):
+                    records = self._records(part, indptr[[low]], indptr[[high]])
+                    yield first + low, self._rows([records], indptr[low : high + 1] - indptr[low])
+
+    def _indptr(self, part: Part, low: int, high: int) -> np.ndarray:
+        span = [int(low) * OFFSET_BYTES], [(int(high) + 1) * OFFSET_BYTES]
+        return np.frombuffer((self.root / part.key).read_ranges(*span)[0], np.int64)
+
+    def _records(self, part: Part, starts: np.ndarray, stops: np.ndarray) -> np.ndarray:
+        starts, stops = starts[stops > starts], stops[stops > starts]
+        if len(starts) == 0:
+            return np.empty(0, part.record)
+        gaps = starts[1:] != stops[:-1]
+        runs = starts[np.r_[True, gaps]], stops[np.r_[gaps, True]]
+        header = (part.stop - part.start + 1) * OFFSET_BYTES
+        offsets = [(header + run * part.record.itemsize).tolist() for run in runs]
+        return np.frombuffer(b"".join((self.root / part.key).read_ranges(*offsets)), part.record)
+
+    def _rows(self, records: list[np.ndarray], indptr: np.ndarray) -> sparse.csr_matrix:
+        wide = any(chunk["value"].itemsize > 2 and chunk["value"].dtype != "f4" for chunk in records)
+        values, genes = np.empty(indptr[-1], "f8" if wide else "f4"), np.empty(indptr[-1], np.int32)
+        if records:
+            np.concatenate([chunk["value"] for chunk in records], out=values)
+            np.concatenate([chunk["gene"] for chunk in records], out=genes)
+        arrays = exact_floats(values), genes, indptr.astype(np.int32)
+        return sparse.csr_matrix(arrays, (len(indptr) - 1, self.shape[1]))
