@@ -10,8 +10,8 @@ if TYPE_CHECKING:
     from daskclust.api.cluster import cluster
     from daskclust.api.convert import convert, oversample
     from daskclust.api.dataset import open
+    from daskclust.api.from_result import cut, tsne
     from daskclust.api.heterogeneity import heterogeneity
-    from daskclust.api.layout import tsne
     from daskclust.api.mapping import map_to_reference, save_reference
     from daskclust.api.markers import markers
     from daskclust.api.pseudobulk import pseudobulk
@@ -25,6 +25,7 @@ _HOMES = {
     "Result": "api.result",
     "cluster": "api.cluster",
     "convert": "api.convert",
+    "cut": "api.from_result",
     "heterogeneity": "api.heterogeneity",
     "map_to_reference": "api.mapping",
     "markers": "api.markers",
@@ -35,10 +36,10 @@ _HOMES = {
     "report": "app.report",
     "save_reference": "api.mapping",
     "simulate": "api.simulate",
-    "tsne": "api.layout",
+    "tsne": "api.from_result",
 }
 __all__ = [
-    "InputError", "Result", "RunError", "__version__", "cluster", "convert", "heterogeneity",
+    "InputError", "Result", "RunError", "__version__", "cluster", "convert", "cut", "heterogeneity",
     "map_to_reference", "markers", "open", "oversample", "plots", "pseudobulk", "read_result",
     "report", "save_reference", "simulate", "tsne",
 ]  # fmt: skip

@@ -8,7 +8,7 @@ import pandas as pd
 
 from daskclust.api.keys import gene_weights, missing_as_group
 from daskclust.api.options import Options, Path
-from daskclust.api.outcome import deliver, gene_names, make_result, spread
+from daskclust.api.outcome import gene_names, make_result, spread
 from daskclust.api.result import EMBEDDING, ENDINGS, Result, check_level
 from daskclust.api.session import Session, needs_of
 from daskclust.errors import InputError, require_at_least, unknown
@@ -24,7 +24,6 @@ from daskclust.steps.staging import copy_genes, make_readable
 from daskclust.steps.survey import Filter, Survey, heterogeneity_of, survey
 from daskclust.storage.dataset import NoCountsError, open_embedding
 from daskclust.storage.dense import DenseRows
-
 from daskclust.storage.stacked import Stacked
 
 METHODS: dict[str, Any] = {"atlas": AtlasSettings, "sharp": SharpSettings, "scec": ScecSettings}
@@ -83,7 +82,9 @@ def cluster(
         greedy: Split one cluster in two at a time, and table the gains (scec).
     """
     check_level(k, resolution)
-    require_at_least(1, genes=genes, projections=projections, starts=starts, min_clusters=min_clusters)
+    require_at_least(
+        1, genes=genes, projections=projections, starts=starts, min_clusters=min_clusters
+    )
     require_at_least(2, dimensions=dimensions, block_size=block_size)
     tuning = {
         "genes": genes, "projections": projections, "dimensions": dimensions, "block_size": block_size,
@@ -108,10 +109,14 @@ def cluster(
 
         rep = rep and make_readable(run, "embedding", rep)
         if has_counts or rep is None:
-            surveyed = session.survey(None if batches is None else batches % BATCH_GROUPS, only_cells=True)
+            surveyed = session.survey(
+                None if batches is None else batches % BATCH_GROUPS, only_cells=True
+            )
             var = gene_names(session.counts.var)
             heterogeneity = heterogeneity_of(run, surveyed, surveyed.shrinkage)
-            var["heterogeneity"] = np.where(session.counts.shared & session.counts.are_counts, heterogeneity, np.nan)
+            var["heterogeneity"] = np.where(
+                session.counts.shared & session.counts.are_counts, heterogeneity, np.nan
+            )
         else:
             every = np.ones(rep.genes, bool)
             surveyed = survey(run, rep, session.rows, every, ~every, Filter())
@@ -123,7 +128,9 @@ def cluster(
             found = _sharp(session, surveyed, settings, k)
         elif isinstance(settings, ScecSettings):
             count = k or _natural_count(session, surveyed, heterogeneity, resolution)
-            found = _scec(session, surveyed, var["heterogeneity"].to_numpy(), settings, count, by_gene)
+            found = _scec(
+                session, surveyed, var["heterogeneity"].to_numpy(), settings, count, by_gene
+            )
         else:
             found = _atlas(session, surveyed, heterogeneity, settings, k, batches, rep)
 
@@ -133,7 +140,9 @@ def cluster(
         result = _uncut(session, surveyed, found, var, parameters, has_counts)
         del surveyed, found
         # scEC has already been solved for the number of clusters that the resolution asks for.
-        return deliver(session, result.cut_on(run, k, 1.0 if method == "scec" else resolution))
+        result = result.cut_on(run, k, 1.0 if method == "scec" else resolution)
+        result.uns["parameters"]["resolution"] = resolution
+        return result.delivered(run, session.output, session.name)
 
 
 def _method_settings(method: str, tuning: dict[str, Any], **others: Any) -> Any:
@@ -149,7 +158,9 @@ def _method_settings(method: str, tuning: dict[str, Any], **others: Any) -> Any:
 
 def _check_count(k: int | None, cells: int, kind: str = "") -> None:
     if k is not None and k > cells:
-        raise InputError(f"k is {k:,}, but the number of {kind}cells is only {cells:,}. Ask for fewer clusters.")
+        raise InputError(
+            f"k is {k:,}, but the number of {kind}cells is only {cells:,}. Ask for fewer clusters."
+        )
     if k is not None and k > MOST_CLUSTERS:
         raise InputError(f"k is {k:,}; the limit is {MOST_CLUSTERS:,}.")
 
@@ -172,7 +183,9 @@ def _has_counts(session: Session) -> bool:
         return False
 
 
-def _needs(matrix: Stacked, settings: Any, cells: int, k: int | None, batches: np.ndarray | None) -> Needs:
+def _needs(
+    matrix: Stacked, settings: Any, cells: int, k: int | None, batches: np.ndarray | None
+) -> Needs:
     if isinstance(settings, SharpSettings):
         block = settings.block_cells(cells, k)
         width = (settings.projections or 15) * (settings.dimensions or 600)
@@ -195,10 +208,16 @@ def _atlas(
     run, rows = session.run, surveyed.rows
     if rep is None:
         shared = session.counts.shared
-        genes = run.remember("Genes", lambda: informative_genes(surveyed, heterogeneity, shared, batches, settings.genes))
+        genes = run.remember(
+            "Genes",
+            lambda: informative_genes(surveyed, heterogeneity, shared, batches, settings.genes),
+        )
         features = copy_genes(run, "the selected genes", session.matrix, rows, genes)
     else:
-        genes, features = np.empty(0, int), copy_genes(run, "the embedding", rep, rows, np.arange(rep.genes))
+        genes, features = (
+            np.empty(0, int),
+            copy_genes(run, "the embedding", rep, rows, np.arange(rep.genes)),
+        )
     kept = Kept(features, rep is None, rows, surveyed.distinct, batches)
     return _Found(cluster_atlas(run, kept, len(session.cells), settings, k), genes)
 
@@ -210,7 +229,9 @@ def _sharp(session: Session, surveyed: Survey, settings: SharpSettings, k: int |
     return _Found(cluster_sharp(session.run, kept, len(session.cells), settings, k), genes)
 
 
-def _natural_count(session: Session, surveyed: Survey, heterogeneity: np.ndarray, resolution: float) -> int:
+def _natural_count(
+    session: Session, surveyed: Survey, heterogeneity: np.ndarray, resolution: float
+) -> int:
     clusters = _atlas(session, surveyed, heterogeneity, AtlasSettings()).leaves.clusters.max() + 1
     return int(np.clip(round(clusters * resolution), 1, min(len(surveyed.distinct), MOST_CLUSTERS)))
 
@@ -223,12 +244,21 @@ def _scec(
     count: int,
     weights: np.ndarray | None,
 ) -> _Found:
-    found = cluster_scec(session.run, surveyed, heterogeneity, len(session.cells), settings, count, weights)
-    return _Found(found.leaves, found.genes, {"X_membership": found.memberships}, {"scec": found.scores})
+    found = cluster_scec(
+        session.run, surveyed, heterogeneity, len(session.cells), settings, count, weights
+    )
+    return _Found(
+        found.leaves, found.genes, {"X_membership": found.memberships}, {"scec": found.scores}
+    )
 
 
 def _uncut(
-    session: Session, surveyed: Survey, found: _Found, var: pd.DataFrame, parameters: dict[str, Any], has_counts: bool
+    session: Session,
+    surveyed: Survey,
+    found: _Found,
+    var: pd.DataFrame,
+    parameters: dict[str, Any],
+    has_counts: bool,
 ) -> Result:
     leaves, cells = found.leaves, len(session.cells)
     columns = {

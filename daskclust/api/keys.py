@@ -10,8 +10,8 @@ import pandas as pd
 
 from daskclust.api.result import Result, read_result
 from daskclust.errors import InputError, unknown
-from daskclust.storage.dataset import COLUMN_ROWS, Cells, as_labels
 from daskclust.storage.container import reading
+from daskclust.storage.dataset import COLUMN_ROWS, Cells, as_labels
 from daskclust.storage.location import Location
 from daskclust.storage.matrix import ranges
 from daskclust.storage.source import find_genes
@@ -60,7 +60,11 @@ class Keys:
         if key not in self._cells.columns:
             error = unknown("obs column", key, [*extra, *self._cells.columns], str(self._cells))
             needs_result = key.startswith(("cluster", "mapped")) and not extra
-            raise InputError(f"{error} For a result's columns, add --result.") if needs_result else error
+            raise (
+                InputError(f"{error} For a result's columns, add --result.")
+                if needs_result
+                else error
+            )
         return self._cells.column(key)
 
     def groups(self, key: Any, rows: np.ndarray) -> pd.Categorical:

@@ -53,8 +53,12 @@ class Settings:
     def of(cls, options: Options) -> "Settings":
         for name in options.keys() - Options.__annotations__.keys():
             raise TypeError(str(unknown("option", name, Options.__annotations__, "daskclust")))
-        given: dict[str, Any] = {name: value for name, value in options.items() if value is not None}
-        require_at_least(0, **{n: given.get(n) for n in ("seed", "min_counts", "min_genes", "wait")})
+        given: dict[str, Any] = {
+            name: value for name, value in options.items() if value is not None
+        }
+        require_at_least(
+            0, **{n: given.get(n) for n in ("seed", "min_counts", "min_genes", "wait")}
+        )
         require_at_least(1, workers=given.get("workers"))
         if not 0 <= given.get("max_mito", 0) <= 1:
             raise InputError("max_mito is a share from 0 to 1: write 0.2 for 20%.")

@@ -49,8 +49,15 @@ def make_result(
         }
     if source := session.cells.source_column:
         columns[source] = session.cells.column(source).values
-    where = [f"{key}={value}" for key, values in conditions(settings.where).items() for value in values]
-    parameters = parameters | vars(settings.read) | vars(settings.filter) | {"where": " ".join(where) or None}
+    where = [
+        f"{key}={value}" for key, values in conditions(settings.where).items() for value in values
+    ]
+    parameters = (
+        parameters
+        | vars(settings.read)
+        | vars(settings.filter)
+        | {"where": " ".join(where) or None}
+    )
     del parameters["drop_empty"]
     about = {
         "version": __version__,
@@ -60,11 +67,6 @@ def make_result(
         "matrix": session.counts.description if has_counts else "none",
         "parameters": {name: value for name, value in parameters.items() if value is not None},
     }
-    return Result(session.cells.names, columns, var, obsm, about | uns, None, session.inputs, (session.lease,))
-
-
-def deliver(session: Session, result: Result) -> Result:
-    if session.output:
-        result = result.publish(session.run, session.output, session.name)
-    session.reporter.note(f"{result}{f', written to {result.location}' if session.output else ''}")
-    return result
+    return Result(
+        session.cells.names, columns, var, obsm, about | uns, None, session.inputs, (session.lease,)
+    )

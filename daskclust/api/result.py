@@ -54,7 +54,9 @@ class Result:
 
     @property
     def confidence(self) -> np.ndarray:
-        return self.columns["cluster_confidence" if "cluster" in self.columns else "mapped_confidence"]
+        return self.columns[
+            "cluster_confidence" if "cluster" in self.columns else "mapped_confidence"
+        ]
 
     @property
     def obs(self) -> pd.DataFrame:
@@ -111,10 +113,15 @@ class Result:
                 f"{count} clusters were asked for, but the tree has only {len(tree.sizes)} distinct "
                 "groups of cells. Ask for fewer or, if this is a cut, run `cluster -k` instead."
             )
-        counts = {"cluster": count, "cluster_coarse": tree.coarse_count(count), "cluster_fine": tree.fine_count(count)}
+        counts = {
+            "cluster": count,
+            "cluster_coarse": tree.coarse_count(count),
+            "cluster_fine": tree.fine_count(count),
+        }
         columns: dict[str, Any] = {
             name: pd.Categorical.from_codes(
-                np.append(tree.level(number), -1).astype(np.int16)[leaves], [str(n) for n in range(number)]
+                np.append(tree.level(number), -1).astype(np.int16)[leaves],
+                [str(n) for n in range(number)],
             )
             for name, number in counts.items()
         }
@@ -125,26 +132,40 @@ class Result:
         columns |= {name: values for name, values in self.columns.items() if name not in columns}
         parameters = {name: value for name, value in self.uns["parameters"].items() if name != "k"}
         parameters |= {"resolution": resolution} | ({"k": k} if k else {})
-        return replace(self, columns=columns, uns=self.uns | {"parameters": parameters})
+        # These were shaped by the clusters that are being replaced.
+        stale = {"X_tsne", "tsne"} if self.uns.get("tsne", {}).get("memberships") else set()
+        stale |= {"X_membership", "scec"} if count != tree.natural_count else set()
+        obsm, uns = (
+            {key: x for key, x in old.items() if key not in stale} for old in (self.obsm, self.uns)
+        )
+        return replace(self, columns=columns, obsm=obsm, uns=uns | {"parameters": parameters})
 
     def write(self, path: Path, *, overwrite: bool = False) -> None:
         """Save as .zarr or .h5ad. `overwrite` replaces only an earlier output of daskclust."""
         output = Output.of(path, ENDINGS, overwrite)
         output.check([*self.inputs, *filter(None, [self.location])])
         with _local_run() as run:
-            self.publish(run, output, uuid.uuid4().hex)
+            self.delivered(run, output)
 
-    def publish(self, run: Run, output: Output, run_name: str) -> "Result":
-        """`write`, with the tasks of a run; returns the result that reads from the output."""
-        contents = Contents(self.names, self.columns.items(), self.var, {"daskclust": self.uns}, self.obsm)
-        write_anndata(output, contents, run_name, run.map_writes)
+    def delivered(self, run: Run, output: Output | None, run_name: str = "") -> "Result":
+        """The end of a run: announced, written if there is an output, and from then on read there."""
+        if output is None:
+            run.note(repr(self))
+            return self
+        contents = Contents(
+            self.names, self.columns.items(), self.var, {"daskclust": self.uns}, self.obsm
+        )
+        write_anndata(output, contents, run_name or uuid.uuid4().hex, run.map_writes)
+        run.note(f"{self!r}, written to {output.location}")
         return replace(self, obsm=stored_obsm(output.location), location=output.location, leases=())
 
     def summary(self) -> pd.DataFrame:
         """Each cluster's size, share and mean confidence."""
         grouped = pd.Series(self.confidence).groupby(self.labels, observed=True)
         sizes = grouped.size()
-        table = pd.DataFrame({"cells": sizes, "share": sizes / sizes.sum(), "confidence": grouped.mean()})
+        table = pd.DataFrame(
+            {"cells": sizes, "share": sizes / sizes.sum(), "confidence": grouped.mean()}
+        )
         return table.rename_axis("cluster" if "cluster" in self.columns else "label")
 
     def __repr__(self) -> str:
@@ -179,7 +200,10 @@ def _positions(have: pd.Index, wanted: pd.Index) -> np.ndarray:
 def _local_run() -> Iterator[Run]:
     from dask.system import CPU_COUNT
 
-    with one_blas_thread, thread_runner(Reporter(quiet=True), min(CPU_COUNT, MOST_THREADS)) as runner:
+    with (
+        one_blas_thread,
+        thread_runner(Reporter(quiet=True), min(CPU_COUNT, MOST_THREADS)) as runner,
+    ):
         yield Run(runner)
 
 

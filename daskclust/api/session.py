@@ -1,7 +1,6 @@
 """One call, from opening the inputs to removing the work store."""
 
 import tempfile
-import uuid
 import weakref
 from contextlib import ExitStack
 from dataclasses import replace
@@ -17,10 +16,10 @@ from daskclust.errors import InputError
 from daskclust.execution.plan import MB, Needs, open_runner
 from daskclust.execution.progress import Reporter
 from daskclust.execution.runner import Runner
-from daskclust.steps.preflight import require_inputs, require_store
+from daskclust.steps.preflight import require_inputs, require_output, require_store
 from daskclust.steps.run import Run
 from daskclust.steps.staging import make_readable
-from daskclust.steps.survey import Survey, survey
+from daskclust.steps.survey import Filter, Survey, survey
 from daskclust.storage.dataset import Cells, Counts
 from daskclust.storage.location import Location
 from daskclust.storage.memory import DaskMatrix, Held
@@ -59,19 +58,37 @@ def needs_of(matrix: Stacked, driver: int = 0, task: int = 0) -> Needs:
     return Needs(driver, TASK_BYTES + 600 * genes + task, matrix.nonzeros, held)
 
 
+class Opened:
+    """Inputs together with the options that they were opened with."""
+
+    def __init__(self, data: Any, options: Options) -> None:
+        self.data, self.options = data, options
+
+
 class Session:
     def __init__(
-        self, data: Any, options: Options, output: Path | None = None, endings: tuple[str, ...] = ()
+        self,
+        data: Any,
+        options: Options,
+        output: Path | None = None,
+        endings: tuple[str, ...] = (),
+        kind: str = "result",
     ) -> None:
+        if isinstance(data, Opened):
+            data, options = data.data, data.options | options
         self.settings = Settings.of(options)
         self.reporter = Reporter(self.settings.quiet)
-        self.output = None if output is None else Output.of(output, endings, self.settings.overwrite)
+        self.output = (
+            None if output is None else Output.of(output, endings, self.settings.overwrite, kind)
+        )
         self.cells = Cells(data, self.settings.read)
         self.inputs = [source.location for source in self.cells.sources if source.location]
         self.keys = Keys(self.cells, self.settings.result)
         if self.output:
             result = self.keys.result
-            self.output.check([*self.inputs, *filter(None, [result and result.location])])
+            self.output.check(
+                self.inputs + ([result.location] if result and result.location else [])
+            )
         self.name = ""
         self.lease: Lease | None = None
         self._stack = ExitStack()
@@ -79,7 +96,9 @@ class Session:
     def __enter__(self) -> "Session":
         return self
 
-    def __exit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> None:
+    def __exit__(
+        self, kind: type | None, error: BaseException | None, trace: TracebackType | None
+    ) -> None:
         try:
             self._stack.close()
         finally:
@@ -117,12 +136,7 @@ class Session:
         shared = bool(settings.resources.external())
         if shared:
             require_inputs(runner, self.inputs)
-        if shared and self.output and self.output.location.name.endswith(".zarr"):
-            beside = WorkStore(self.output.work_folder / f"probe-{uuid.uuid4().hex}")
-            try:
-                require_store(runner, beside)
-            finally:
-                beside.remove(empty_parent_too=True)
+            require_output(runner, self.output)
         run = Run(runner, lambda: self._open_store(runner, shared), settings.seed, self._resumable)
         self.run = run
         return run
@@ -131,11 +145,15 @@ class Session:
         if self.settings.work_dir is not None:
             folder = Location.of(self.settings.work_dir)
         else:
-            folder = self.output.work_folder if self.output else Location(tempfile.mkdtemp("-daskclust"))
+            folder = (
+                self.output.work_folder if self.output else Location(tempfile.mkdtemp("-daskclust"))
+            )
         store = WorkStore(folder / self.name)
         if store.root.exists() and store not in Lease._live:
             self.reporter.note(f"Continuing from the work in {store.root}")
-        self.lease = Lease.on(store, own_folder=self.settings.work_dir is None)
+        self.lease = Lease.on(
+            store, own_folder=self.settings.work_dir is None or folder.name.endswith(".work")
+        )
         require_store(runner if shared else None, store)
         return store
 
@@ -144,14 +162,23 @@ class Session:
         return make_readable(self.run, "input", self.counts.matrix)
 
     def survey(
-        self, groups: np.ndarray | None = None, rows: np.ndarray | None = None, only_cells: bool = False
+        self,
+        groups: np.ndarray | None = None,
+        rows: np.ndarray | None = None,
+        only_cells: bool = False,
     ) -> Survey:
         """With `only_cells`, barcodes that are empty or nearly so are left out."""
         rows = self.rows if rows is None else rows
-        mito = np.array([name.lower().startswith(("mt-", "mt:")) for name in gene_symbols(self.counts.var)])
+        mito = np.array(
+            [name.lower().startswith(("mt-", "mt:")) for name in gene_symbols(self.counts.var)]
+        )
         if self.settings.filter.max_mito is not None and not mito.any():
-            raise InputError("--max-mito needs gene symbols that start with MT-, and there are none.")
-        find_droplets = only_cells and self.settings.filter.min_counts is None and self.counts.are_counts
+            raise InputError(
+                "--max-mito needs gene symbols that start with MT-, and there are none."
+            )
+        find_droplets = (
+            only_cells and self.settings.filter.min_counts is None and self.counts.are_counts
+        )
         return survey(
             self.run,
             self.matrix,
@@ -162,3 +189,17 @@ class Session:
             groups,
             self.cells.source_numbers()[rows] if find_droplets else None,
         )
+
+    def filtered_rows(self) -> np.ndarray:
+        """The rows that pass --where and the filters; only filters need a read."""
+        return self.rows if self.settings.filter == Filter() else self.survey().rows
+
+    def labelled_rows(self, codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The filtered rows that have a label, and their labels; `codes` covers `rows`."""
+        rows = self.filtered_rows()
+        codes = codes if len(rows) == len(codes) else codes[np.searchsorted(self.rows, rows)]
+        if missing := int((codes < 0).sum()):
+            self.reporter.note(f"{missing:,} cells have no label and are left out.")
+        if missing == len(codes):
+            raise InputError("No cell that passes the filters has a label.")
+        return (rows[codes >= 0], codes[codes >= 0]) if missing else (rows, codes)

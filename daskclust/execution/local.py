@@ -18,7 +18,7 @@ from daskclust.execution.runner import Runner
 
 RESTARTS_PER_WORKER = 3
 START_SECONDS = 300
-CONFIG = {
+CONFIG: dict[str, object] = {
     "scheduler-address": None,
     "distributed.scheduler.http.routes": [],
     "distributed.scheduler.worker-ttl": "120s",

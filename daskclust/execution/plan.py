@@ -85,7 +85,9 @@ def local_plan(resources: Resources, needs: Needs) -> Plan:
     processes = min(wanted, (budget - driver) // (PROCESS_BYTES + needs.task))
     small = needs.nonzeros < SMALL_NONZEROS and resources.workers is None
     if needs.held or small or processes < 2:
-        threads = min(resources.workers or min(wanted, MOST_THREADS), (budget - driver) // needs.task)
+        threads = min(
+            resources.workers or min(wanted, MOST_THREADS), (budget - driver) // needs.task
+        )
         return Plan(threads, True, driver + threads * needs.task)
     return Plan(processes, False, driver + processes * (PROCESS_BYTES + needs.task))
 

@@ -103,7 +103,9 @@ class Runner:
         with self.reporter.stage(label, len(items), cells) as advance:
             while running or sent < len(items):
                 while sent < len(items) and len(running) < 2 * self.threads + 2:
-                    future = self._submit(run_task, __version__, shared, items[sent], priority=-sent)
+                    future = self._submit(
+                        run_task, __version__, shared, items[sent], priority=-sent
+                    )
                     future.add_done_callback(lambda _, number=sent: done.put(number))
                     running[sent] = future
                     sent += 1
@@ -117,7 +119,9 @@ class Runner:
     def map(
         self, label: str, step: Callable[[Any], Any], items: Sequence[Any], cells: int | None = None
     ) -> list[Any]:
-        results = {n: self._result(future) for n, future in self._finished(label, step, items, cells)}
+        results = {
+            n: self._result(future) for n, future in self._finished(label, step, items, cells)
+        }
         return [results[number] for number in range(len(items))]
 
     def reduce(

@@ -4,7 +4,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from daskclust.maths.rows import members_by_group, nearest, reassign, seed_centres, softmax, unit_rows
+from daskclust.maths.rows import (
+    members_by_group,
+    nearest,
+    reassign,
+    seed_centres,
+    softmax,
+    unit_rows,
+)
 
 SOFTNESS = 0.1
 DIVERSITY = 2.0
@@ -51,7 +58,9 @@ def _balanced_memberships(
     return memberships
 
 
-def _offsets(scores: np.ndarray, memberships: np.ndarray, members: list[np.ndarray]) -> tuple[np.ndarray, ...]:
+def _offsets(
+    scores: np.ndarray, memberships: np.ndarray, members: list[np.ndarray]
+) -> tuple[np.ndarray, ...]:
     """Cluster centres, batch offsets, and batch sizes in each cluster.
 
     Where a batch has few cells in a cluster, its offset leans on its offset over all clusters.
@@ -63,7 +72,9 @@ def _offsets(scores: np.ndarray, memberships: np.ndarray, members: list[np.ndarr
         trust = sizes / (sizes + RIDGE)
         residuals = (sums - sizes * overall) / (sizes + RIDGE)
         centres = residuals.sum(axis=0) / (trust.sum(axis=0) + 1e-9)
-        overall = (sums - sizes * centres).sum(axis=1, keepdims=True) / (sizes.sum(axis=1, keepdims=True) + 1)
+        overall = (sums - sizes * centres).sum(axis=1, keepdims=True) / (
+            sizes.sum(axis=1, keepdims=True) + 1
+        )
     offsets = overall + (sums - sizes * (centres + overall)) / (sizes + RIDGE)
     return centres, offsets, sizes[:, :, 0]
 
@@ -87,4 +98,6 @@ def fit_correction(
             corrected[own] -= memberships[own] @ offset
         rows = unit_rows(corrected)
     expected = sizes.sum(axis=0) / sizes.sum()
-    return Correction(present, centres, offsets, np.log(sizes + RIDGE * len(expected) * expected * 0.1 + 1e-6))
+    return Correction(
+        present, centres, offsets, np.log(sizes + RIDGE * len(expected) * expected * 0.1 + 1e-6)
+    )

@@ -34,7 +34,9 @@ def narrowest_dtype(values: np.ndarray) -> np.dtype:
 
 def sparsify(dense: np.ndarray) -> sparse.csr_matrix:
     """As csr_matrix(dense), several times as fast."""
-    dense = dense.astype(np.float32 if dense.dtype == np.float16 else dense.dtype.newbyteorder("="), copy=False)
+    dense = dense.astype(
+        np.float32 if dense.dtype == np.float16 else dense.dtype.newbyteorder("="), copy=False
+    )
     present = dense != 0
     places = np.flatnonzero(present)
     indptr = np.searchsorted(places, np.arange(len(dense) + 1) * dense.shape[1])
@@ -118,7 +120,7 @@ def gene_weights(shared: np.ndarray, mito: np.ndarray) -> np.ndarray:
 
 
 def measure_cells(block: sparse.csr_matrix, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each cell's total over all, shared and mitochondrial genes; and a fingerprint of its counts."""
+    """Each cell's total over all, shared and mitochondrial genes; and its fingerprint."""
     return _measure(block.data, block.indices, block.indptr, weights)
 
 

@@ -16,7 +16,9 @@ def empty_droplet_threshold(totals: np.ndarray) -> float:
         return 0
     ordered = np.sort(totals)
     # Barcodes at least this deep hold a quarter of all counts, so they are real cells.
-    deep = float(ordered[np.searchsorted(ordered.cumsum(dtype=float), ordered.sum(dtype=float) * 0.75)])
+    deep = float(
+        ordered[np.searchsorted(ordered.cumsum(dtype=float), ordered.sum(dtype=float) * 0.75)]
+    )
     if deep < max(LEAST_DEEP_CELL, 20 * np.median(totals)):
         return 0
 

@@ -37,7 +37,9 @@ class Projection:
         """Each direction times its factor; those without one are dropped."""
         factors = factors.astype(np.float32)
         kept = slice(len(factors))
-        return Projection(self.weights[:, kept] * factors, self.offset[kept] * factors, self.of_counts)
+        return Projection(
+            self.weights[:, kept] * factors, self.offset[kept] * factors, self.of_counts
+        )
 
 
 def _orthonormal(columns: np.ndarray) -> np.ndarray:
@@ -88,4 +90,6 @@ def signal_weights(variances: np.ndarray, genes: int) -> np.ndarray:
     """
     variances = np.maximum(variances, max(variances[0] * 1e-6, 1e-30))
     noise = variances[-1] if 10 <= len(variances) < genes else 0
-    return np.sqrt(np.maximum(1 - noise / variances, 1e-4)) * (variances / variances[0]) ** -WHITENING
+    return (
+        np.sqrt(np.maximum(1 - noise / variances, 1e-4)) * (variances / variances[0]) ** -WHITENING
+    )

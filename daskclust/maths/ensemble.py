@@ -14,7 +14,9 @@ MOST_CENTROIDS = 2000
 SURE_CENTROID = 10
 
 
-def cluster_projection(projection: np.ndarray, count: int | None, fewest: int = 2, most: int = 40) -> np.ndarray:
+def cluster_projection(
+    projection: np.ndarray, count: int | None, fewest: int = 2, most: int = 40
+) -> np.ndarray:
     """hclust of one projection, cut at `count` or else by SHARP's criteria."""
     rows = standardise_rows(projection)
     return _cut_similarity(rows @ rows.T, rows, count, fewest, most)
@@ -91,7 +93,9 @@ class Centroids:
     @classmethod
     def of(cls, rows: np.ndarray, labels: np.ndarray, most: int = MOST_CENTROIDS) -> "Centroids":
         count = labels.max() + 1
-        return cls(group_sums(rows, labels, count), np.bincount(labels), np.arange(count, dtype="i4"), most)
+        return cls(
+            group_sums(rows, labels, count), np.bincount(labels), np.arange(count, dtype="i4"), most
+        )
 
     @property
     def means(self) -> np.ndarray:

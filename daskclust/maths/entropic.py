@@ -26,7 +26,9 @@ class Groups:
 
     @classmethod
     def of(cls, counts: sparse.csr_matrix, labels: np.ndarray, count: int) -> "Groups":
-        return cls(group_totals(counts, labels, count), np.bincount(labels, minlength=count).astype(float))
+        return cls(
+            group_totals(counts, labels, count), np.bincount(labels, minlength=count).astype(float)
+        )
 
     @classmethod
     def fuzzy(cls, counts: sparse.csr_matrix, memberships: np.ndarray) -> "Groups":
@@ -44,26 +46,27 @@ class Objective:
     weights: np.ndarray
     fixed_shares: np.ndarray | float = 0.0
     fixed_sizes: np.ndarray | float = 0.0
-    own_share: float = 1.0  # of all cells, those that are not fixed
 
     def _rates(self, groups: Groups) -> tuple[np.ndarray, np.ndarray]:
         """Each cluster's share y of each gene, and that share per cell."""
-        shares = self.own_share * self.shrinkage.shares(groups.totals, groups.sizes) + self.fixed_shares
+        shares = self.shrinkage.shares(groups.totals, groups.sizes) + self.fixed_shares
         sizes = np.maximum(groups.sizes + self.fixed_sizes, 1e-100)
         return shares, np.maximum(shares / sizes[:, None], 1e-100)
 
     def terms(self, groups: Groups) -> np.ndarray:
         """Each cluster's part of H_S."""
         shares, rates = self._rates(groups)
-        return (shares * np.log(rates * self.shrinkage.cells / self.own_share)) @ self.weights
+        return (shares * np.log(rates * self.shrinkage.cells)) @ self.weights
 
     def value(self, groups: Groups) -> float:
         return float(self.terms(groups).sum())
 
-    def gains(self, counts: sparse.csr_matrix, groups: Groups, dtype: type = np.float64) -> np.ndarray:
+    def gains(
+        self, counts: sparse.csr_matrix, groups: Groups, dtype: type = np.float64
+    ) -> np.ndarray:
         """The gradient of H_S in each membership, less a term that is the same for all clusters."""
         _, rates = self._rates(groups)
-        logs = np.log(rates * self.shrinkage.cells) * self.weights * self.own_share
+        logs = np.log(rates * self.shrinkage.cells) * self.weights
         base = logs @ self.shrinkage.floor - rates @ self.weights
         base[groups.sizes + self.fixed_sizes == 0] = -1e30
         return multiply(counts, (logs * self.shrinkage.slope).T.astype(dtype)) + base
@@ -77,10 +80,14 @@ class Objective:
         memberships = softmax(logits)
         groups = Groups.fuzzy(counts, memberships)
         gains = self.gains(counts, groups)
-        return self.value(groups), memberships * (gains - (memberships * gains).sum(axis=1, keepdims=True))
+        return self.value(groups), memberships * (
+            gains - (memberships * gains).sum(axis=1, keepdims=True)
+        )
 
 
-def alternate(objective: Objective, counts: sparse.csr_matrix, labels: np.ndarray, count: int) -> np.ndarray:
+def alternate(
+    objective: Objective, counts: sparse.csr_matrix, labels: np.ndarray, count: int
+) -> np.ndarray:
     """Alternate rates and assignments. A cluster that would be emptied keeps its cells."""
     for _ in range(MOST_ROUNDS):
         best = objective.best_clusters(counts, Groups.of(counts, labels, count))
@@ -94,7 +101,9 @@ def alternate(objective: Objective, counts: sparse.csr_matrix, labels: np.ndarra
     return labels
 
 
-def _seeded(objective: Objective, counts: sparse.csr_matrix, count: int, rng: np.random.Generator) -> np.ndarray:
+def _seeded(
+    objective: Objective, counts: sparse.csr_matrix, count: int, rng: np.random.Generator
+) -> np.ndarray:
     """Labels from seed cells, drawn more often the more heterogeneity they hold."""
     cells, shrinkage = counts.shape[0], objective.shrinkage
     shares = counts.data * shrinkage.slope[counts.indices]
@@ -102,7 +111,9 @@ def _seeded(objective: Objective, counts: sparse.csr_matrix, count: int, rng: np
     odds = np.asarray(with_values(counts, held).sum(axis=1)).ravel() + 1e-12
     seeds = rng.choice(cells, min(count, cells), replace=False, p=odds / odds.sum())
     mean = Groups.of(counts, np.zeros(cells, int), 1).totals / cells
-    labels = objective.best_clusters(counts, Groups(counts[seeds].toarray() + mean, np.full(len(seeds), 2.0)))
+    labels = objective.best_clusters(
+        counts, Groups(counts[seeds].toarray() + mean, np.full(len(seeds), 2.0))
+    )
     labels[seeds] = np.arange(len(seeds))
     return labels
 
@@ -116,7 +127,7 @@ def _merge_down(objective: Objective, groups: Groups, count: int) -> np.ndarray:
         loss = own[of] + own - objective.terms(Groups(totals[of] + totals, sizes[of] + sizes))
         return np.where((fate == np.arange(len(fate))) & (fate != of), loss, np.inf)
 
-    table = np.array([losses(of) for of in fate])
+    table = np.array([losses(of) for of in range(len(fate))])
     for _ in range(len(fate) - count):
         kept, gone = divmod(int(table.argmin()), len(fate))
         own[kept] += own[gone] - table[kept, gone]
@@ -128,7 +139,9 @@ def _merge_down(objective: Objective, groups: Groups, count: int) -> np.ndarray:
     return np.unique(fate, return_inverse=True)[1]
 
 
-def one_start(objective: Objective, counts: sparse.csr_matrix, count: int, rng: np.random.Generator) -> np.ndarray:
+def one_start(
+    objective: Objective, counts: sparse.csr_matrix, count: int, rng: np.random.Generator
+) -> np.ndarray:
     """Solve for twice the clusters and merge down, which escapes most poor local maxima."""
     labels = _seeded(objective, counts, 2 * count + 2, rng)
     many = labels.max() + 1
@@ -159,11 +172,15 @@ def split_greedily(
         labels[leaving] = new
         gains.append(gain)
         if new < count - 1:
-            offers |= {cluster: best_split(np.flatnonzero(labels == cluster)) for cluster in (chosen, new)}
+            offers |= {
+                cluster: best_split(np.flatnonzero(labels == cluster)) for cluster in (chosen, new)
+            }
     return labels, np.array(gains)
 
 
-def optimise_memberships(objective: Objective, counts: sparse.csr_matrix, logits: np.ndarray, steps: int) -> np.ndarray:
+def optimise_memberships(
+    objective: Objective, counts: sparse.csr_matrix, logits: np.ndarray, steps: int
+) -> np.ndarray:
     """The paper's L-BFGS-B on bounded softmax weights; returns the memberships."""
     from scipy.optimize import Bounds, minimize
 
@@ -172,11 +189,20 @@ def optimise_memberships(objective: Objective, counts: sparse.csr_matrix, logits
         return -value, -gradient.ravel()
 
     bounds = Bounds(-WEIGHT_BOUND, WEIGHT_BOUND)
-    found = minimize(loss, logits.ravel(), jac=True, method="L-BFGS-B", bounds=bounds, options={"maxiter": steps, "maxcor": 5})
+    found = minimize(
+        loss,
+        logits.ravel(),
+        jac=True,
+        method="L-BFGS-B",
+        bounds=bounds,
+        options={"maxiter": steps, "maxcor": 5},
+    )
     return softmax(found.x.reshape(logits.shape))
 
 
-def polish(objective: Objective, counts: sparse.csr_matrix, labels: np.ndarray, count: int) -> np.ndarray:
+def polish(
+    objective: Objective, counts: sparse.csr_matrix, labels: np.ndarray, count: int
+) -> np.ndarray:
     """Fuzzy memberships from a hard start; their largest never give a lower H_S than it."""
     hard = np.eye(count)[labels]
     memberships = optimise_memberships(objective, counts, 2 * hard - 1, POLISH_STEPS)

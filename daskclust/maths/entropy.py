@@ -10,7 +10,7 @@ from daskclust.maths.counts import sparsify
 from daskclust.maths.jit import kernel
 
 COMMON_VALUES = 32
-HISTOGRAM_VALUES = 4096
+HISTOGRAM_VALUES = 2**24
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class Histogram:
     """
 
     cells: int
-    counts: sparse.csr_matrix  # value by gene
+    counts: sparse.csr_matrix  # gene by value
     others: np.ndarray
 
     def __add__(self, other: "Histogram") -> "Histogram":
@@ -31,7 +31,9 @@ class Histogram:
 
     def moment(self, power: int) -> np.ndarray:
         """For each gene, the sum of its nonzero values to this power."""
-        return np.arange(HISTOGRAM_VALUES, dtype=float) ** power @ self.counts + self.others[power]
+        entries = self.counts.tocoo()
+        terms = entries.data * entries.col.astype(float) ** power
+        return np.bincount(entries.row, terms, entries.shape[0]) + self.others[power]
 
     @property
     def is_complete(self) -> bool:
@@ -40,13 +42,15 @@ class Histogram:
     def shrinkage(self) -> "Shrinkage":
         return Shrinkage.of(self.cells, self.moment(1), self.moment(2))
 
-    def heterogeneity(self, shrinkage: "Shrinkage", of_others: np.ndarray | float = 0) -> np.ndarray:
+    def heterogeneity(
+        self, shrinkage: "Shrinkage", of_others: np.ndarray | float = 0
+    ) -> np.ndarray:
         """I(g); `of_others` is the sum of `other_terms` over the cells, if it is not complete."""
         entries = self.counts.tocoo()
-        shares = shrinkage.floor[entries.col] + shrinkage.slope[entries.col] * entries.row
+        shares = shrinkage.floor[entries.row] + shrinkage.slope[entries.row] * entries.col
         terms = entries.data * xlogy(shares, self.cells * shares)
         zeros = (self.cells - self.moment(0)) * xlogy(shrinkage.floor, shrinkage.intensity)
-        return np.maximum(np.bincount(entries.col, terms, len(zeros)) + zeros + of_others, 0)
+        return np.maximum(np.bincount(entries.row, terms, len(zeros)) + zeros + of_others, 0)
 
 
 @kernel
@@ -76,7 +80,7 @@ def _tally(
             elif value < COMMON_VALUES:
                 common[np.uint32(value), gene] += 1
             else:
-                rare[used, 0], rare[used, 1] = value, gene
+                rare[used, 0], rare[used, 1] = gene, value
                 used += 1
     return rare[:used].copy()
 
@@ -94,8 +98,8 @@ class HistogramBuilder:
         return self
 
     def finish(self) -> Histogram:
-        rare, common = np.concatenate(self._rare), sparsify(self._common)
-        common.resize(HISTOGRAM_VALUES, common.shape[1])
+        rare, common = np.concatenate(self._rare), sparsify(self._common).T.tocsr()
+        common.resize(common.shape[0], HISTOGRAM_VALUES)
         counts = sparse.csr_matrix((np.ones(len(rare), np.int32), tuple(rare.T)), common.shape)
         return Histogram(self._cells, counts + common, self._others)
 
@@ -114,7 +118,9 @@ class Shrinkage:
             collision = squares / totals**2
             unevenness = collision - 1 / max(cells, 1)
             intensity = (1 - collision) / ((totals - 1) * unevenness)
-        return cls(cells, totals, np.where((totals > 1) & (unevenness > 0), intensity, 1).clip(0, 1))
+        return cls(
+            cells, totals, np.where((totals > 1) & (unevenness > 0), intensity, 1).clip(0, 1)
+        )
 
     def without_shrinking(self) -> "Shrinkage":
         return Shrinkage(self.cells, self.totals, (self.totals == 0).astype(float))
@@ -139,7 +145,9 @@ class Shrinkage:
         shares = self.shares(totals, sizes)
         return xlogy(shares, shares * (self.cells / np.where(sizes > 0, sizes, 1))[:, None])
 
-    def inter_cluster(self, totals: np.ndarray | sparse.csr_matrix, sizes: np.ndarray) -> np.ndarray:
+    def inter_cluster(
+        self, totals: np.ndarray | sparse.csr_matrix, sizes: np.ndarray
+    ) -> np.ndarray:
         """H_S(g), from each gene's total in each group."""
         inter, step = np.zeros(len(self.totals)), max(1, 2**20 // len(self.totals))
         for start in range(0, len(sizes), step):
@@ -151,7 +159,12 @@ class Shrinkage:
 
 @kernel
 def _other_terms(
-    data: np.ndarray, indices: np.ndarray, floor: np.ndarray, slope: np.ndarray, cells: int, sums: np.ndarray
+    data: np.ndarray,
+    indices: np.ndarray,
+    floor: np.ndarray,
+    slope: np.ndarray,
+    cells: int,
+    sums: np.ndarray,
 ) -> None:
     for at in range(len(data)):
         if not _is_tabled(data[at]):

@@ -30,7 +30,7 @@ class Tree:
         return np.argsort(np.argsort(-np.bincount(labels, self.sizes), kind="stable"))[labels]
 
     def coarse_count(self, count: int) -> int:
-        """The level, between a fifth and two thirds of `count`, below the largest jump in height."""
+        """The level, from a fifth to two thirds of `count`, below the largest jump in height."""
         candidates = np.arange(max(2, count // 5), max(2, 2 * count // 3) + 1)
         if count <= 2:
             return count
@@ -47,7 +47,9 @@ class Tree:
         return (level[:, None] != level) & ~siblings
 
 
-def nested_linkage(centroids: np.ndarray, sizes: np.ndarray, levels: Sequence[np.ndarray]) -> np.ndarray:
+def nested_linkage(
+    centroids: np.ndarray, sizes: np.ndarray, levels: Sequence[np.ndarray]
+) -> np.ndarray:
     """Agglomerate leaves so that each of `levels`, from fine to coarse, is a cut of the tree.
 
     The first level is joined by Ward's rule, which takes crumbs first; above it size counts for
@@ -81,7 +83,9 @@ def nested_linkage(centroids: np.ndarray, sizes: np.ndarray, levels: Sequence[np
     return np.array(merges, float).reshape(-1, 4)
 
 
-def margins(rows: np.ndarray, own: np.ndarray, centres: np.ndarray, rivals: np.ndarray) -> np.ndarray:
+def margins(
+    rows: np.ndarray, own: np.ndarray, centres: np.ndarray, rivals: np.ndarray
+) -> np.ndarray:
     """0 for a row at or beyond the border with its nearest rival, rising to 1 well inside."""
     apart, found = squared_distances(centres, centres), np.empty(len(rows))
     barred = np.where(rivals, 0, np.inf).astype(np.float32)

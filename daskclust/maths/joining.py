@@ -1,16 +1,21 @@
 """Decide which small clusters of a sample are parts of one cell type."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
 from scipy import sparse
 
-from daskclust.maths.rows import group_sums, indicator, number_by_appearance
+from daskclust.maths.neighbours import shared_neighbour_graph
+from daskclust.maths.rows import group_means, group_sums, indicator, number_by_appearance
 
+CELLS_PER_FINE_CLUSTER = 30
+MOST_FINE_CLUSTERS = 160
+NEIGHBOURS = 15
 COMMUNITY_RESOLUTION = 2.0
 TOUCHING = 0.002  # of the smaller cluster's links
-SURE_SIZE = 400
-DISTINCT = 0.78
+SURE_SIZE = 1000
+DISTINCT = 0.65
 # Cutting one Gaussian population in half gives a separation of 2.65.
 ONE_POPULATION = 3.0
 
@@ -55,7 +60,9 @@ class Moments:
         rows = rows.astype(float)
         self.sizes = np.bincount(labels).astype(float)
         self.sums = group_sums(rows, labels, len(self.sizes))
-        self.squares = np.array([rows[labels == g].T @ rows[labels == g] for g in range(len(self.sizes))])
+        self.squares = np.array(
+            [rows[labels == g].T @ rows[labels == g] for g in range(len(self.sizes))]
+        )
 
     def merge(self, kept: int, gone: int) -> None:
         for values in self.sizes, self.sums, self.squares:
@@ -66,7 +73,10 @@ class Moments:
 
     def _covariances(self, groups: np.ndarray) -> np.ndarray:
         means = self.means(groups)
-        return self.squares[groups] / self.sizes[groups, None, None] - means[:, :, None] * means[:, None]
+        return (
+            self.squares[groups] / self.sizes[groups, None, None]
+            - means[:, :, None] * means[:, None]
+        )
 
     def separation(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
         """The gap between two groups along Fisher's axis, in their own standard deviations."""
@@ -128,7 +138,9 @@ def join_into_types(scores: np.ndarray, graph: sparse.csr_matrix, labels: np.nda
         gap = np.linalg.norm(moments.means(first) - moments.means(second), axis=1) / spread
         crossing = links[first, second] / np.sqrt(volumes[first] * volumes[second])
         distinct = gap * size_weight(moments.sizes[first], moments.sizes[second]) / crossing**0.15
-        apart[touch] = np.minimum(distinct / DISTINCT, moments.separation(first, second) / ONE_POPULATION)
+        apart[touch] = np.minimum(
+            distinct / DISTINCT, moments.separation(first, second) / ONE_POPULATION
+        )
         return apart
 
     def merge(kept: int, gone: int) -> None:
@@ -138,3 +150,39 @@ def join_into_types(scores: np.ndarray, graph: sparse.csr_matrix, labels: np.nda
         links[gone] = links[:, gone] = 0
 
     return join_while_close(len(links), apartness, merge)
+
+
+def fine_count(cells: int) -> int:
+    return int(
+        np.clip(cells // CELLS_PER_FINE_CLUSTER, min(20, cells // 8 + 2), MOST_FINE_CLUSTERS)
+    )
+
+
+def neighbour_count(cells: int) -> int:
+    return int(np.clip(cells // 12, 6, NEIGHBOURS))
+
+
+@dataclass(frozen=True)
+class Prototypes:
+    """Small groups of the sample, each within one community; cells take the nearest."""
+
+    centres: np.ndarray
+    communities: np.ndarray
+    types: np.ndarray
+
+
+def find_prototypes(
+    scores: np.ndarray, rows: np.ndarray, fine: np.ndarray, neighbours: np.ndarray, fewest: int = 3
+) -> Prototypes:
+    """Join the `fine` clusters of a sample into types. `rows` are its `scores` at unit length."""
+    graph = shared_neighbour_graph(neighbours)
+    groups = communities(graph, fine)
+    types = join_into_types(scores, graph, groups)
+    _, first, parts, sizes = np.unique(
+        groups * (fine.max() + 1) + fine, return_index=True, return_inverse=True, return_counts=True
+    )
+    largest = np.zeros(groups.max() + 1, int)
+    np.maximum.at(largest, groups[first], sizes)
+    solid = sizes >= np.minimum(fewest, largest[groups[first]])
+    owners = groups[first][solid]
+    return Prototypes(group_means(rows, parts, len(sizes))[solid], owners, types[owners])

@@ -46,7 +46,9 @@ def _link_matrix(neighbours: np.ndarray) -> sparse.csr_matrix:
     return sparse.csr_matrix(arrays, (cells, cells))
 
 
-def _jaccard(links: sparse.csr_matrix, backlinks: sparse.csr_matrix, count: int) -> sparse.csr_matrix:
+def _jaccard(
+    links: sparse.csr_matrix, backlinks: sparse.csr_matrix, count: int
+) -> sparse.csr_matrix:
     """The overlap of neighbourhoods of `count` cells, between the rows of `links` and all cells."""
     overlap = links @ backlinks
     overlap.data /= 2 * count - overlap.data
@@ -57,7 +59,9 @@ def shared_neighbour_graph(neighbours: np.ndarray) -> sparse.csr_matrix:
     """Links between neighbours, weighted by the overlap of their neighbourhoods."""
     links = _link_matrix(neighbours)
     backlinks = links.T.tocsr()
-    graph = _jaccard(links, backlinks, neighbours.shape[1]).multiply((links + backlinks) > 0).tocsr()
+    graph = (
+        _jaccard(links, backlinks, neighbours.shape[1]).multiply((links + backlinks) > 0).tocsr()
+    )
     return graph - sparse.diags(graph.diagonal(), format="csr")
 
 

@@ -76,7 +76,9 @@ def sample_per_group(
     """Sorted positions of up to `limit` random members of each group."""
     limits = np.broadcast_to(limit, labels.max() + 1)
     groups = members_by_group(labels)
-    return np.sort(np.concatenate([rng.choice(at, min(len(at), limits[g]), False) for g, at in groups]))
+    return np.sort(
+        np.concatenate([rng.choice(at, min(len(at), limits[g]), False) for g, at in groups])
+    )
 
 
 def softmax(logits: np.ndarray) -> np.ndarray:
@@ -86,8 +88,10 @@ def softmax(logits: np.ndarray) -> np.ndarray:
 
 def seed_centres(rows: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
     """k-means++: centres drawn far apart, so that small groups get one too."""
-    chosen, gaps = [rng.integers(len(rows))], np.full(len(rows), np.inf)
+    chosen, gaps = [int(rng.integers(len(rows)))], np.full(len(rows), np.inf)
     for _ in range(count - 1):
         gaps = np.minimum(gaps, squared_distances(rows, rows[chosen[-1:]])[:, 0])
-        chosen.append(min(np.searchsorted(gaps.cumsum(), rng.random() * gaps.sum()), len(rows) - 1))
+        chosen.append(
+            min(int(np.searchsorted(gaps.cumsum(), rng.random() * gaps.sum())), len(rows) - 1)
+        )
     return rows[chosen]

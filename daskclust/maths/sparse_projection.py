@@ -33,7 +33,10 @@ def _project(
     starts: np.ndarray,
     width: int,
 ) -> np.ndarray:
-    projected, sums = np.empty((len(indptr) - 1, width), np.float32), np.empty(2 * width, np.float32)
+    projected, sums = (
+        np.empty((len(indptr) - 1, width), np.float32),
+        np.empty(2 * width, np.float32),
+    )
     for cell in range(len(projected)):
         sums[:] = 0
         for at in range(np.uint64(indptr[cell]), np.uint64(indptr[cell + 1])):
@@ -55,7 +58,9 @@ class SparseProjections:
     starts: np.ndarray
 
     @classmethod
-    def draw(cls, genes: int, count: int, dimensions: int, rng: np.random.Generator) -> "SparseProjections":
+    def draw(
+        cls, genes: int, count: int, dimensions: int, rng: np.random.Generator
+    ) -> "SparseProjections":
         width = count * dimensions
         entries = rng.binomial(genes * width, 1 / math.sqrt(genes))
         places = np.sort(rng.choice(genes * width, entries, replace=False))

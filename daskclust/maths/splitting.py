@@ -7,8 +7,10 @@ from daskclust.maths.rows import nearest, reassign, seed_centres
 
 PIECES = 16
 FEWEST_CELLS = 10
-# At this separation, the density between two equal groups falls to about 2% of their peaks.
-DEEP_VALLEY = 6.0
+# At this separation, the density between two equal groups falls to a sixth of their peaks.
+DEEP_VALLEY = 4.5
+# Directions and pieces are fitted to the same cells, which flatters small groups most.
+OPTIMISM = 12.0
 ABOVE_NOISE = 1.3
 
 
@@ -25,9 +27,10 @@ def find_subtypes(scores: np.ndarray, rng: np.random.Generator) -> tuple[np.ndar
     moments = Moments(scores, pieces)
 
     def apartness(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-        apart = moments.separation(first, second) / DEEP_VALLEY
-        few = np.minimum(moments.sizes[first], moments.sizes[second]) < FEWEST_CELLS
-        return np.where(few, apart / (1 + apart), apart)
+        smaller = np.minimum(moments.sizes[first], moments.sizes[second])
+        separation = moments.separation(first, second)
+        deep = (separation >= DEEP_VALLEY + OPTIMISM / np.sqrt(smaller)) & (smaller >= FEWEST_CELLS)
+        return deep + separation / (1 + separation)
 
     return pieces, join_while_close(pieces.max() + 1, apartness, moments.merge)
 
@@ -35,7 +38,9 @@ def find_subtypes(scores: np.ndarray, rng: np.random.Generator) -> tuple[np.ndar
 def follows_batches(subtypes: np.ndarray, batches: np.ndarray) -> bool:
     """Whether the batch all but gives away the subtype: then it is what correction left over."""
     ways = subtypes.max() + 1
-    table = np.bincount(batches.astype(np.int64) * ways + subtypes, minlength=(int(batches.max()) + 1) * ways)
+    table = np.bincount(
+        batches.astype(np.int64) * ways + subtypes, minlength=(int(batches.max()) + 1) * ways
+    )
     table = table.reshape(-1, ways).astype(float)
     # For each subtype, the chance that another cell of the same batch is of that subtype too.
     same = (table * (table - 1) / np.maximum(table.sum(axis=1, keepdims=True) - 1, 1)).sum(axis=0)

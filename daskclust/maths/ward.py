@@ -92,7 +92,7 @@ class Cuts:
         # Nested cuts share the sums of their finest level.
         sums = np.bincount(finest)[:, None] - group_sums(similarity, finest, most).astype(float)
         sums[finest, np.arange(len(finest))] -= 1 - similarity.diagonal()
-        silhouettes = [_median_silhouette(sums, finest, cut_tree(tree, k)) for k in counts]
+        silhouettes = [_median_silhouette(sums, finest, cut_tree(tree, int(k))) for k in counts]
         return cls(tree, counts, np.array(silhouettes), features)
 
     def calinski_harabasz(self) -> np.ndarray:

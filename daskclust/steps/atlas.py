@@ -6,9 +6,8 @@ import numpy as np
 
 from daskclust.maths.ensemble import MOST_CENTROIDS, Centroids, cluster_projection, wmetac
 from daskclust.maths.hierarchy import agreement
-from daskclust.maths.joining import communities, join_into_types
-from daskclust.maths.neighbours import shared_neighbour_graph
-from daskclust.maths.rows import group_means, nearest, reassign, sample_per_group
+from daskclust.maths.joining import Prototypes, find_prototypes, fine_count, neighbour_count
+from daskclust.maths.rows import nearest, reassign, sample_per_group
 from daskclust.steps.embed import (
     SAMPLE_CELLS,
     Embedding,
@@ -27,10 +26,7 @@ from daskclust.storage.dense import SpanRows
 
 BLOCK_CLUSTERS = 40
 CELLS_PER_BLOCK_CLUSTER = 6
-CELLS_PER_FINE_CLUSTER = 30
-MOST_FINE_CLUSTERS = 160
 LEAST_PROJECTED_WIDTH = 32
-NEIGHBOURS = 15
 FEWEST_SAMPLED = 20  # of each fine cluster, however rare
 
 
@@ -71,15 +67,6 @@ class _Assign:
 
 
 @dataclass(frozen=True)
-class Prototypes:
-    """Small groups of the sample, each within one community and one type; cells take the nearest."""
-
-    centres: np.ndarray
-    communities: np.ndarray
-    types: np.ndarray
-
-
-@dataclass(frozen=True)
 class _AssignTypes:
     embedded: SpanRows
     prototypes: Prototypes
@@ -87,7 +74,9 @@ class _AssignTypes:
     def __call__(self, span: Span) -> tuple[np.ndarray, np.ndarray]:
         labels = _Assign(self.embedded, self.prototypes.centres)(span)
         labelings = self.embedded.store.load(f"labelings/{span.number}")
-        types = np.split(self.prototypes.types[labels], [b.stop - span.start for b in span.blocks()])
+        types = np.split(
+            self.prototypes.types[labels], [b.stop - span.start for b in span.blocks()]
+        )
         return labels, np.concatenate(list(map(agreement, labelings, types))).astype(np.float16)
 
 
@@ -111,18 +100,9 @@ def _join(run: Run, cells: Kept, embedding: Embedding, fine: np.ndarray, fewest:
     scores = sample_scores(run, "Sampling cells", cells, embedding, sample)
     rows = embedding.on_sphere(scores)
     fine = reassign(rows, fine[sample], 2)
-    neighbours = find_neighbours(run, rows, int(np.clip(len(rows) // 12, 6, NEIGHBOURS)))
-    graph = shared_neighbour_graph(neighbours)
-    groups = communities(graph, fine)
-    types = join_into_types(scores, graph, groups)
-    _, first, parts, sizes = np.unique(
-        groups * (fine.max() + 1) + fine, return_index=True, return_inverse=True, return_counts=True
+    return find_prototypes(
+        scores, rows, fine, find_neighbours(run, rows, neighbour_count(len(rows))), fewest
     )
-    largest = np.zeros(groups.max() + 1, int)
-    np.maximum.at(largest, groups[first], sizes)
-    solid = sizes >= np.minimum(fewest, largest[groups[first]])
-    owners = groups[first][solid]
-    return Prototypes(group_means(rows, parts, len(sizes))[solid], owners, types[owners])
 
 
 def cluster_atlas(
@@ -130,19 +110,22 @@ def cluster_atlas(
 ) -> Leaves:
     embedding = run.remember("Embedding", lambda: fit_embedding(run, cells))
     embedded = span_rows(run, "embedding", cells.rows, input_cells, embedding.width)
-    distinct, spans = len(cells.distinct), per_span(len(cells))
-    usual = int(np.clip(distinct // CELLS_PER_FINE_CLUSTER, min(20, distinct // 8 + 1), MOST_FINE_CLUSTERS))
+    spans, usual = per_span(len(cells)), fine_count(len(cells.distinct))
     count = max(usual, 2 * (k or 0))
     embed = EmbedSpan(cells.features, embedding, embedded)
 
     def join() -> Prototypes:
         centres = run.remember("Centres", lambda: _fine_centres(run, cells, embed, settings, count))
-        fine = np.concatenate(run.map("Reassigning cells", _Assign(embedded, centres), spans, len(cells)))
+        fine = np.concatenate(
+            run.map("Reassigning cells", _Assign(embedded, centres), spans, len(cells))
+        )
         return _join(run, cells, embedding, fine, fewest=3 if count == usual else 1)
 
     prototypes = run.remember("Prototypes", join)
     assigned = run.map("Labelling cells", _AssignTypes(embedded, prototypes), spans, len(cells))
     labels, support = (np.concatenate(parts) for parts in zip(*assigned))
     del assigned
-    leaves = Leaves(labels, support, embedded, prototypes.types, prototypes.types, prototypes.communities)
+    leaves = Leaves(
+        labels, support, embedded, prototypes.types, prototypes.types, prototypes.communities
+    )
     return split_clusters(run, cells, leaves.without_empty())

@@ -56,7 +56,11 @@ class Embedding:
 
     def scores(self, pieces: Iterable[sparse.csr_matrix], batches: np.ndarray | None) -> np.ndarray:
         scores = np.concatenate([self.projection(piece) for piece in pieces])
-        return scores if self.correction is None or batches is None else self.correction(scores, batches)
+        return (
+            scores
+            if self.correction is None or batches is None
+            else self.correction(scores, batches)
+        )
 
     def on_sphere(self, scores: np.ndarray) -> np.ndarray:
         """On unit rows, Ward's distance is SHARP's 1 - r.
@@ -77,7 +81,9 @@ class _ScoreRows:
         return self.embedding.scores([self.features.take(ranks)], batches)
 
 
-def sample_scores(run: Run, label: str, cells: Kept, embedding: Embedding, ranks: np.ndarray) -> np.ndarray:
+def sample_scores(
+    run: Run, label: str, cells: Kept, embedding: Embedding, ranks: np.ndarray
+) -> np.ndarray:
     chunks = [ranks[span.start : span.stop] for span in even_spans(0, len(ranks), TAKE_CELLS)]
     items = [(chunk, cells.batches_of(chunk)) for chunk in chunks]
     return np.concatenate(run.map(label, _ScoreRows(cells.features, embedding), items))

@@ -32,7 +32,8 @@ STRIP_VALUES = 2**23
 def check_imputable(cells: int) -> None:
     if cells > MOST_CELLS:
         raise InputError(
-            f"--impute works on up to {MOST_CELLS:,} cells, and there are {cells:,}. Choose some with --where."
+            f"--impute works on up to {MOST_CELLS:,} cells, and there are {cells:,}. "
+            "Choose some with --where."
         )
 
 
@@ -59,7 +60,9 @@ class _Transpose:
         parts, start = [], span.start
         for piece, wanted in wanted_pieces(self.matrix, rows):
             genes = piece[wanted].T.tocsr()
-            placed = sparse.csr_matrix((genes.data, genes.indices + start, genes.indptr), (piece.shape[1], self.cells))
+            placed = sparse.csr_matrix(
+                (genes.data, genes.indices + start, genes.indptr), (piece.shape[1], self.cells)
+            )
             if genes.shape[1]:
                 parts.append(write_part(self.root, f"by-gene/{start}", 0, placed))
             start += genes.shape[1]
@@ -75,11 +78,17 @@ class _SmoothStrip:
     groups: np.ndarray
 
     def __call__(self, strip: Span) -> np.ndarray:
-        smooth = multiply(self.operator, self.by_gene.add_up(strip.start, strip.stop).T.toarray(order="C").astype("f4"))
+        smooth = multiply(
+            self.operator,
+            self.by_gene.add_up(strip.start, strip.stop).T.toarray(order="C").astype("f4"),
+        )
         cells, sizes = len(smooth), np.bincount(self.groups)
         blocks = [slice(block.start, block.stop) for block in Span(0, 0, cells).blocks()]
         squares = sum(np.square(smooth[block], dtype=float).sum(axis=0) for block in blocks)
-        totals = sum(group_sums(smooth[block].astype(float), self.groups[block], len(sizes)) for block in blocks)
+        totals = sum(
+            group_sums(smooth[block].astype(float), self.groups[block], len(sizes))
+            for block in blocks
+        )
         shrinkage = Shrinkage.of(cells, np.sum(totals, axis=0), np.asarray(squares))
         heterogeneity = np.zeros(smooth.shape[1])
         for block in blocks:
@@ -89,23 +98,42 @@ class _SmoothStrip:
         return np.array([shrinkage.totals, shrinkage.intensity, heterogeneity.clip(0), inter])
 
 
-def smooth(run: Run, surveyed: Survey, heterogeneity: np.ndarray, groups: np.ndarray | None = None) -> Smoothed:
+def smooth(
+    run: Run, surveyed: Survey, heterogeneity: np.ndarray, groups: np.ndarray | None = None
+) -> Smoothed:
     """The graph from a first round of gene selection, and every gene's statistics once smoothed."""
     rows, cells, width = surveyed.rows, len(surveyed.rows), surveyed.matrix.shape[1]
     genes = scec_genes(heterogeneity, surveyed.shrinkage.totals, GRAPH_GENES)
-    kept = Kept(copy_genes(run, "genes for the graph", surveyed.matrix, rows, genes), True, rows, surveyed.distinct, None)
+    kept = Kept(
+        copy_genes(run, "genes for the graph", surveyed.matrix, rows, genes),
+        True,
+        rows,
+        surveyed.distinct,
+        None,
+    )
     rng = run.stream("imputation")
     sample = kept.features.take(draw_sample(kept.distinct, SAMPLE_CELLS, rng))
-    projection = run.remember("Components", lambda: leading_directions(sample, COMPONENTS, True, rng)[0])
+    projection = run.remember(
+        "Components", lambda: leading_directions(sample, COMPONENTS, True, rng)[0]
+    )
     scores = sample_scores(run, "Placing cells", kept, Embedding(projection), np.arange(cells))
     operator = smoothing_operator(find_neighbours(run, scores, NEIGHBOURS, "Linking cells"))
 
     step = _Transpose(surveyed.matrix, cells, run.store.root)
-    by_gene = row_store(run, run.map("Sorting by gene", step, per_span(cells, rows), cells), (width, cells))
+    by_gene = row_store(
+        run, run.map("Sorting by gene", step, per_span(cells, rows), cells), (width, cells)
+    )
     strips = [(strip,) for strip in even_spans(0, width, max(STRIP_VALUES // cells // 32, 1) * 32)]
     groups = np.zeros(cells, np.int16) if groups is None else groups
-    totals, intensity, smoothed, inter = np.hstack(run.map("Smoothing genes", _SmoothStrip(by_gene, operator, groups), strips))
-    return Smoothed(operator, Shrinkage(cells, totals, intensity), np.where(np.isnan(heterogeneity), np.nan, smoothed), inter)
+    totals, intensity, smoothed, inter = np.hstack(
+        run.map("Smoothing genes", _SmoothStrip(by_gene, operator, groups), strips)
+    )
+    return Smoothed(
+        operator,
+        Shrinkage(cells, totals, intensity),
+        np.where(np.isnan(heterogeneity), np.nan, smoothed),
+        inter,
+    )
 
 
 @dataclass(frozen=True)
@@ -116,7 +144,9 @@ class _SmoothRows:
         def smoothed(block: Span) -> sparse.csr_matrix:
             weights = operator[block.start - span.start : block.stop - span.start]
             needed, places = np.unique(weights.indices, return_inverse=True)
-            weights = sparse.csr_matrix((weights.data, places, weights.indptr), (weights.shape[0], len(needed)))
+            weights = sparse.csr_matrix(
+                (weights.data, places, weights.indptr), (weights.shape[0], len(needed))
+            )
             return sparsify((weights @ self.features.take(needed)).toarray().astype(np.float32))
 
         return write_parts(self.features.root, "smoothed", span.start, map(smoothed, span.blocks()))

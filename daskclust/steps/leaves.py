@@ -7,7 +7,7 @@ import numpy as np
 from daskclust.maths.hierarchy import Tree, margins, nested_linkage
 from daskclust.maths.rows import group_sums
 from daskclust.steps.run import Run, Span, per_span
-from daskclust.storage.dense import DenseRows, SpanRows
+from daskclust.storage.dense import DenseRows, SpanRows, read_rows
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,13 @@ class Leaves:
         used = np.bincount(self.labels, minlength=len(self.clusters)) > 0
         clusters = np.unique(self.clusters[used], return_inverse=True)[1]
         labels = (used.cumsum(dtype=np.int32) - 1)[self.labels]
-        return replace(self, labels=labels, clusters=clusters, families=self.families[used], groups=self.groups[used])
+        return replace(
+            self,
+            labels=labels,
+            clusters=clusters,
+            families=self.families[used],
+            groups=self.groups[used],
+        )
 
 
 @dataclass(frozen=True)
@@ -39,7 +45,10 @@ class _SumLeaves:
 def grow_tree(run: Run, leaves: Leaves) -> Tree:
     cells, sizes = len(leaves.labels), np.bincount(leaves.labels)
     step = _SumLeaves(leaves.embedded, len(sizes))
-    centroids = run.reduce("Locating clusters", step, per_span(cells, leaves.labels), cells) / sizes[:, None]
+    centroids = (
+        run.reduce("Locating clusters", step, per_span(cells, leaves.labels), cells)
+        / sizes[:, None]
+    )
     linkage = leaves.linkage
     if linkage is None:
         groups = leaves.clusters * (leaves.groups.max() + 1) + leaves.groups
@@ -55,15 +64,9 @@ class _Margins:
     rivals: np.ndarray
 
     def __call__(self, span: Span, rows: np.ndarray, labels: np.ndarray) -> np.ndarray:
-        embedded = np.concatenate(
-            [self.embedded.read(run[0], run[-1] + 1)[run - run[0]] for run in _nearby(rows)]
+        return margins(read_rows(self.embedded, rows), labels, self.centroids, self.rivals).astype(
+            np.float16
         )
-        return margins(embedded, labels, self.centroids, self.rivals).astype(np.float16)
-
-
-def _nearby(rows: np.ndarray) -> list[np.ndarray]:
-    """The rows in runs short enough to read whole."""
-    return np.split(rows, np.flatnonzero(np.diff((rows - rows[0]) // 2**16)) + 1)
 
 
 def rate_cells(

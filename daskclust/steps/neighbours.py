@@ -19,6 +19,8 @@ class _Neighbours:
         return nearest_neighbours(self.rows[span.start : span.stop], self.rows, self.count)
 
 
-def find_neighbours(run: Run, rows: np.ndarray, count: int, label: str = "Finding neighbours") -> np.ndarray:
+def find_neighbours(
+    run: Run, rows: np.ndarray, count: int, label: str = "Finding neighbours"
+) -> np.ndarray:
     items = [(span,) for span in even_spans(0, len(rows), QUERY_CELLS)]
     return np.concatenate(run.map(label, _Neighbours(rows, count), items))

@@ -7,6 +7,7 @@ from typing import Any
 from daskclust.errors import InputError
 from daskclust.execution.runner import Runner
 from daskclust.storage.location import Location, retrying
+from daskclust.storage.output import Output
 from daskclust.storage.workstore import WorkStore
 
 
@@ -21,7 +22,9 @@ def _echo(probe: Location) -> None:
 
 
 def _complaints(runner: Runner, function: Any, argument: Any) -> list[tuple[str, Any]]:
-    return [(w, answer) for w, answer in runner.on_each_worker(function, argument).items() if answer]
+    return [
+        (w, answer) for w, answer in runner.on_each_worker(function, argument).items() if answer
+    ]
 
 
 def require_inputs(runner: Runner, inputs: Sequence[Location]) -> None:
@@ -37,9 +40,21 @@ def require_store(runner: Runner | None, store: WorkStore) -> None:
     try:
         retrying(lambda: probe.write([b"probe"]))
     except (PermissionError, FileNotFoundError, NotADirectoryError, FileExistsError) as error:
-        raise InputError(f"Cannot write to {store.root.parent} ({error}). Choose another place.") from None
+        raise InputError(
+            f"Cannot write to {store.root.parent} ({error}). Choose another place."
+        ) from None
     for worker, complaint in _complaints(runner, _echo, probe) if runner else ():
         raise InputError(
             f"The worker {worker} cannot read and write {store.root.parent} ({complaint}). Put the "
             "output, or --work-dir, on a shared file system or in a bucket."
         )
+
+
+def require_output(runner: Runner, output: Output | None) -> None:
+    """Workers write a Zarr output themselves; any other, the driver does."""
+    if output and output.location.name.endswith(".zarr"):
+        beside = WorkStore(output.work_folder / f"probe-{uuid.uuid4().hex}")
+        try:
+            require_store(runner, beside)
+        finally:
+            beside.remove(empty_parent_too=True)

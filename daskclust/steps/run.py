@@ -42,11 +42,17 @@ def spans_of(cells: int) -> list[Span]:
     return even_spans(0, cells, blocks * BLOCK_CELLS)
 
 
-def per_span(cells: int, *arrays: np.ndarray | None) -> list[tuple[Any, ...]]:
-    """Task arguments: each span, with its slice of each per-cell array."""
+def per_span(cells: int, *arrays: np.ndarray | None, long: bool = False) -> list[tuple[Any, ...]]:
+    """Task arguments: each span, with its slice of each per-cell array.
+
+    `long` spans are for tasks whose result is large however few cells they cover.
+    """
+    spans = (
+        even_spans(0, cells, min(max(cells // 16, 25_000), 200_000)) if long else spans_of(cells)
+    )
     return [
         (span, *(None if array is None else array[span.start : span.stop] for array in arrays))
-        for span in spans_of(cells)
+        for span in spans
     ]
 
 
@@ -63,7 +69,11 @@ class _Task:
     def __call__(self, item: tuple[int, tuple[Any, ...]]) -> Any:
         number, arguments = item
         compute = partial(retrying, partial(self.step, *arguments))
-        return compute() if self.store is None else self.store.remember(f"{self.key}/{number}", compute)
+        return (
+            compute()
+            if self.store is None
+            else self.store.remember(f"{self.key}/{number}", compute)
+        )
 
 
 def _key(label: str) -> str:
@@ -74,7 +84,11 @@ class Run:
     """Labels name checkpoints, so each is used once a run."""
 
     def __init__(
-        self, runner: Runner, open_store: Callable[[], WorkStore] | None = None, seed: int = 0, resumable: bool = False
+        self,
+        runner: Runner,
+        open_store: Callable[[], WorkStore] | None = None,
+        seed: int = 0,
+        resumable: bool = False,
     ) -> None:
         self.runner, self.seed = runner, seed
         self._open_store, self._resumable, self._keys = open_store, resumable, set[str]()
@@ -116,11 +130,15 @@ class Run:
         task = _Task(step, *self._checkpoints(label, checkpoint))
         return self.runner.reduce(label, task, list(enumerate(items)), add, cells)
 
-    def map_writes(self, step: Callable[[Any], Any], items: Sequence[Any], label: str = "Writing") -> None:
+    def map_writes(
+        self, step: Callable[[Any], Any], items: Sequence[Any], label: str = "Writing"
+    ) -> None:
         """Tasks that fill a draft output, which no later run continues."""
         self.map(label, step, [(item,) for item in items], checkpoint=False)
 
     def remember(self, label: str, compute: Callable[[], T]) -> T:
         """Work on the driver that later checkpoints depend on, so a resumed run must reuse it."""
         store, key = self._checkpoints(label)
-        return retrying(compute) if store is None else store.remember(key, partial(retrying, compute))
+        return (
+            retrying(compute) if store is None else store.remember(key, partial(retrying, compute))
+        )

@@ -14,7 +14,14 @@ from daskclust.maths.entropic import (
     polish,
     split_greedily,
 )
-from daskclust.steps.embed import SAMPLE_CELLS, EmbedSpan, Kept, draw_sample, fit_embedding, span_rows
+from daskclust.steps.embed import (
+    SAMPLE_CELLS,
+    EmbedSpan,
+    Kept,
+    draw_sample,
+    fit_embedding,
+    span_rows,
+)
 from daskclust.steps.imputation import gene_store, smooth
 from daskclust.steps.leaves import Leaves
 from daskclust.steps.run import Run, Span, per_span, stream
@@ -85,11 +92,17 @@ class _AssignSpan:
         found = []
         for piece in self.features.pieces(span.start, span.stop):
             labels = self.objective.best_clusters(piece, self.groups)
-            found.append(Assigned(Groups.of(piece, labels, len(self.groups.sizes)), [labels.astype(np.int16)]))
+            found.append(
+                Assigned(
+                    Groups.of(piece, labels, len(self.groups.sizes)), [labels.astype(np.int16)]
+                )
+            )
         return sum(found[1:], found[0])
 
 
-def alternate_over_all(run: Run, features: RowStore, objective: Objective, groups: Groups) -> tuple[Groups, np.ndarray]:
+def alternate_over_all(
+    run: Run, features: RowStore, objective: Objective, groups: Groups
+) -> tuple[Groups, np.ndarray]:
     """The alternating map-reduce. It stops before a pass that would empty a cluster."""
     cells, labels = features.shape[0], np.empty(0, np.int16)
     for turn in range(1, MOST_PASSES + 1):
@@ -109,9 +122,15 @@ class _SaveSpan:
     embed: EmbedSpan
     target: SpanRows
 
-    def __call__(self, span: Span, rows: np.ndarray, labels: np.ndarray, fuzzy: np.ndarray | None) -> None:
+    def __call__(
+        self, span: Span, rows: np.ndarray, labels: np.ndarray, fuzzy: np.ndarray | None
+    ) -> None:
         self.embed(span, rows, None)
-        self.target.save(span.number, rows, np.eye(self.target.width, dtype="f4")[labels] if fuzzy is None else fuzzy)
+        self.target.save(
+            span.number,
+            rows,
+            np.eye(self.target.width, dtype="f4")[labels] if fuzzy is None else fuzzy,
+        )
 
 
 def cluster_scec(
@@ -127,21 +146,31 @@ def cluster_scec(
     shrinkage, operator = surveyed.shrinkage, None
     if settings.impute:
         smoothed = smooth(run, surveyed, heterogeneity)
-        heterogeneity, shrinkage, operator = smoothed.heterogeneity, smoothed.shrinkage, smoothed.operator
-    chosen = gene_store(run, surveyed, heterogeneity, shrinkage, operator, wanted, settings.threshold)
+        heterogeneity, shrinkage, operator = (
+            smoothed.heterogeneity,
+            smoothed.shrinkage,
+            smoothed.operator,
+        )
+    chosen = gene_store(
+        run, surveyed, heterogeneity, shrinkage, operator, wanted, settings.threshold
+    )
     features, cells = chosen.features, len(surveyed.rows)
-    objective = Objective(chosen.shrinkage, np.ones(len(chosen.genes)) if weights is None else weights[chosen.genes])
+    objective = Objective(
+        chosen.shrinkage, np.ones(len(chosen.genes)) if weights is None else weights[chosen.genes]
+    )
 
     sample = draw_sample(surveyed.distinct, SAMPLE_CELLS, run.stream("entropic sample"))
     step = _Start(features, objective, sample, count, settings.greedy, run.seed)
-    starts = run.map("Trying starts", step, [(n,) for n in range(1 if settings.greedy else settings.starts)])
+    starts = run.map(
+        "Trying starts", step, [(n,) for n in range(1 if settings.greedy else settings.starts)]
+    )
     groups, labels, gains = max(starts, key=lambda start: objective.value(start[0]))
     if len(sample) < cells or not settings.greedy:
         passed, assigned = alternate_over_all(run, features, objective, groups)
         if len(sample) < cells or passed.sizes.all():
             groups, labels = passed, assigned
     fuzzy = None
-    if 1 < count and cells * count < POLISH_BELOW and groups.sizes.all() and not settings.greedy:
+    if count > 1 and cells * count < POLISH_BELOW and groups.sizes.all() and not settings.greedy:
         counts = features.read(0, cells)
         fuzzy = polish(objective, counts, labels, count)
         labels = fuzzy.argmax(axis=1)
@@ -165,7 +194,11 @@ def cluster_scec(
     if settings.greedy:
         after = np.arange(2, count + 1)
         yardstick = total / np.log(max(cells, 2)) * np.log(after / (after - 1))
-        scores["splits"] = {"clusters": after, "gain": gains * cells / len(sample), "yardstick": yardstick}
+        scores["splits"] = {
+            "clusters": after,
+            "gain": gains * cells / len(sample),
+            "yardstick": yardstick,
+        }
     support = np.ones(cells) if fuzzy is None else fuzzy.max(axis=1)
     clusters = np.arange(len(order))
     leaves = Leaves(labels, support.astype(np.float16), embedded, clusters, clusters, clusters)

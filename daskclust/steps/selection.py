@@ -11,7 +11,11 @@ BATCH_GROUPS = 64  # more batches are pooled for gene selection: no single one t
 
 
 def informative_genes(
-    surveyed: Survey, heterogeneity: np.ndarray, shared: np.ndarray, batches: np.ndarray | None, count: int
+    surveyed: Survey,
+    heterogeneity: np.ndarray,
+    shared: np.ndarray,
+    batches: np.ndarray | None,
+    count: int,
 ) -> np.ndarray:
     """Rank by the I(g) that neither batch nor depth explains, times the root of the gene's total.
 

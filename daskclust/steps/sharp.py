@@ -75,7 +75,9 @@ class _ClusterBlock:
 
     def __call__(self, number: int, ranks: np.ndarray) -> Centroids:
         step = max(1, PART_NONZEROS * self.features.shape[0] // max(self.features.nonzeros, 1))
-        pieces = [self.project(self.features.take(ranks[a:b])) for a, b in ranges(0, len(ranks), step)]
+        pieces = [
+            self.project(self.features.take(ranks[a:b])) for a, b in ranges(0, len(ranks), step)
+        ]
         projected, cut = np.concatenate(pieces, axis=1), (self.count, self.fewest, self.most)
         labels, votes = wmetac([cluster_projection(rows, *cut) for rows in projected], *cut)
         self.store.save(f"blocks/{number}", (labels.astype(np.int16), votes.astype(np.float16)))
@@ -89,7 +91,9 @@ class _EmbedSpan:
     target: SpanRows
 
     def __call__(self, span: Span, rows: np.ndarray) -> None:
-        means = [self.project(self.features.read(b.start, b.stop)).mean(axis=0) for b in span.blocks()]
+        means = [
+            self.project(self.features.read(b.start, b.stop)).mean(axis=0) for b in span.blocks()
+        ]
         self.target.save(span.number, rows, standardise_rows(np.concatenate(means)))
 
 
@@ -106,14 +110,18 @@ def _log_helps(run: Run, cells: Kept, plain: _Projector) -> bool:
 def _projector(run: Run, cells: Kept, settings: SharpSettings) -> _Projector:
     count = settings.projections or (15 if len(cells) < SMALL_INPUT else 5)
     dimensions = settings.dimensions or default_dimensions(len(cells))
-    matrices = SparseProjections.draw(cells.features.shape[1], count, dimensions, run.stream("projections"))
+    matrices = SparseProjections.draw(
+        cells.features.shape[1], count, dimensions, run.stream("projections")
+    )
     plain = _Projector(matrices, settings.cpm, False)
     if settings.log == "auto" and len(cells) < LOG_TEST_BELOW:
         return replace(plain, log=_log_helps(run, cells, plain))
     return replace(plain, log=settings.log != "never")
 
 
-def cluster_sharp(run: Run, cells: Kept, input_cells: int, settings: SharpSettings, k: int | None) -> Leaves:
+def cluster_sharp(
+    run: Run, cells: Kept, input_cells: int, settings: SharpSettings, k: int | None
+) -> Leaves:
     total = len(cells)
     project = run.remember("Projections", lambda: _projector(run, cells, settings))
     sizes = block_sizes(total, settings.block_cells(total, k))
@@ -121,16 +129,24 @@ def cluster_sharp(run: Run, cells: Kept, input_cells: int, settings: SharpSettin
     blocks = [np.sort(ranks) for ranks in np.split(shuffled, np.cumsum(sizes)[:-1])]
     most = settings.max_clusters or max(MOST_BLOCK_CLUSTERS, total // 5000)
     # A lone block's clusters are the result, so the user's range applies to it.
-    block_range = (settings.min_clusters or 2, most) if len(blocks) == 1 else (2, min(most, MOST_BLOCK_CLUSTERS))
+    block_range = (
+        (settings.min_clusters or 2, most)
+        if len(blocks) == 1
+        else (2, min(most, MOST_BLOCK_CLUSTERS))
+    )
     fixed = k if k and (total < SMALL_INPUT or k > len(blocks)) else None
-    step = _ClusterBlock(cells.features, project, run.store, fixed, *block_range, max(MOST_CENTROIDS, 2 * (k or 0)))
+    step = _ClusterBlock(
+        cells.features, project, run.store, fixed, *block_range, max(MOST_CENTROIDS, 2 * (k or 0))
+    )
     centroids = run.reduce("Clustering blocks", step, list(enumerate(blocks)), total)
 
     if k or len(blocks) == 1:
         rows = standardise_rows(centroids.means.astype(float))
         tree, count = ward_tree(rows @ rows.T), k or len(rows)
     else:
-        fewest = settings.min_clusters or (int(np.clip(total // 10_000, 2, 10)) if total < 10**6 else 2)
+        fewest = settings.min_clusters or (
+            int(np.clip(total // 10_000, 2, 10)) if total < 10**6 else 2
+        )
         tree, count = smetac(centroids.means, fewest, most)
     leaf_of_centroid, linkage = top_of_tree(tree, max(4 * count, MOST_BLOCK_CLUSTERS))
 
@@ -140,6 +156,11 @@ def cluster_sharp(run: Run, cells: Kept, input_cells: int, settings: SharpSettin
         labels[ranks] = leaf_of_centroid[centroids.fates[offset + own.astype(np.int64)]]
         offset += int(own.max()) + 1
     embedded = span_rows(run, "embedding", cells.rows, input_cells, project.matrices.dimensions)
-    run.map("Embedding cells", _EmbedSpan(cells.features, project, embedded), per_span(total, cells.rows), total)
+    run.map(
+        "Embedding cells",
+        _EmbedSpan(cells.features, project, embedded),
+        per_span(total, cells.rows),
+        total,
+    )
     clusters = cut_tree(linkage, count)
     return Leaves(labels, support, embedded, clusters, clusters, clusters, linkage)

@@ -45,7 +45,9 @@ class _FitSplit:
             correction = fit_correction(scores, batches, CORRECTION_CLUSTERS, rng)
             scores = correction(scores, batches)
         pieces, subtypes = find_subtypes(scores, rng)
-        if subtypes.max() == 0 or (batches is not None and follows_batches(subtypes[pieces], batches)):
+        if subtypes.max() == 0 or (
+            batches is not None and follows_batches(subtypes[pieces], batches)
+        ):
             return None
         embedding = Embedding(projection.scaled(np.ones(width)), correction)
         return Split(embedding, group_means(scores, pieces, len(subtypes)), subtypes)
@@ -67,22 +69,31 @@ class _ApplySplits:
             for cluster, local in members_by_group(clusters[start : start + piece.shape[0]]):
                 if (split := self.splits.get(cluster)) is not None:
                     at = start + local
-                    scores = split.embedding.scores([piece[local]], None if batches is None else batches[at])
-                    own, rivals = nearest(scores, split.centres), split.subtypes[:, None] != split.subtypes
+                    scores = split.embedding.scores(
+                        [piece[local]], None if batches is None else batches[at]
+                    )
+                    own, rivals = (
+                        nearest(scores, split.centres),
+                        split.subtypes[:, None] != split.subtypes,
+                    )
                     subtypes[at] = split.subtypes[own]
                     sureness[at] = margins(scores, own, split.centres, rivals)
             start += piece.shape[0]
         return subtypes, sureness
 
 
-def _fit_splits(run: Run, cells: Kept, leaves: Leaves, tried: np.ndarray, turn: int) -> dict[int, Split]:
+def _fit_splits(
+    run: Run, cells: Kept, leaves: Leaves, tried: np.ndarray, turn: int
+) -> dict[int, Split]:
     rng, labels = stream(run.seed, "sampling clusters", turn), leaves.labels[cells.distinct]
     sizes, clusters = np.bincount(labels, minlength=len(leaves.clusters)), leaves.clusters
     shares = np.minimum(SAMPLE_CELLS / np.bincount(clusters, sizes).clip(1), 1)[clusters]
     quotas = np.maximum(np.ceil(shares * sizes), FEWEST_SAMPLED).astype(int) * ~tried[clusters]
     sample = cells.distinct[sample_per_group(labels, quotas[: labels.max() + 1], rng)]
     groups = [(c, sample[at]) for c, at in members_by_group(clusters[leaves.labels[sample]])]
-    items = [(c, ranks, cells.batches_of(ranks)) for c, ranks in groups if len(ranks) >= 2 * FEWEST_CELLS]
+    items = [
+        (c, ranks, cells.batches_of(ranks)) for c, ranks in groups if len(ranks) >= 2 * FEWEST_CELLS
+    ]
     items.sort(key=lambda item: -len(item[1]))
     step = _FitSplit(cells.features, cells.are_counts, run.seed)
     fitted = run.map(f"Looking for subtypes, round {turn}", step, items)
@@ -96,7 +107,9 @@ def split_clusters(run: Run, cells: Kept, leaves: Leaves) -> Leaves:
         if not splits:
             break
         items = per_span(len(cells), leaves.clusters.astype(np.int32)[leaves.labels], cells.batches)
-        found = run.map(f"Splitting, round {turn}", _ApplySplits(cells.features, splits), items, len(cells))
+        found = run.map(
+            f"Splitting, round {turn}", _ApplySplits(cells.features, splits), items, len(cells)
+        )
         subtypes, sureness = (np.concatenate(parts) for parts in zip(*found))
         # Each leaf becomes one leaf for each subtype among its cells.
         ways, before = int(subtypes.max()) + 1, leaves.clusters

@@ -19,7 +19,9 @@ PART_NONZEROS = 2**22
 WORTH_SKIPPING = 512  # rows
 
 
-def wanted_pieces(matrix: RowMatrix, rows: np.ndarray) -> Iterator[tuple[sparse.csr_matrix, np.ndarray]]:
+def wanted_pieces(
+    matrix: RowMatrix, rows: np.ndarray
+) -> Iterator[tuple[sparse.csr_matrix, np.ndarray]]:
     """Pieces that cover these sorted rows, each with the mask of those among them."""
     for run in np.split(rows, np.flatnonzero(np.diff(rows) > WORTH_SKIPPING) + 1):
         start = int(run[0])
@@ -40,7 +42,9 @@ def labelled_pieces(
         yield piece, own
 
 
-def write_parts(root: Location, key: str, start: int, pieces: Iterable[sparse.csr_matrix]) -> list[Part]:
+def write_parts(
+    root: Location, key: str, start: int, pieces: Iterable[sparse.csr_matrix]
+) -> list[Part]:
     parts, pending = list[Part](), list[sparse.csr_matrix]()
 
     def flush() -> None:
@@ -78,7 +82,9 @@ class _CopyGenes:
         return write_parts(self.root, self.key, span.start, taken)
 
 
-def copy_genes(run: Run, name: str, matrix: RowMatrix, rows: np.ndarray, genes: np.ndarray) -> RowStore:
+def copy_genes(
+    run: Run, name: str, matrix: RowMatrix, rows: np.ndarray, genes: np.ndarray
+) -> RowStore:
     """These sorted rows and genes of the matrix, in the work store."""
     step = _CopyGenes(matrix, genes, run.store.root, name.replace(" ", "-"))
     parts = run.map(f"Copying {name}", step, per_span(len(rows), rows), len(rows))
@@ -131,7 +137,9 @@ def make_readable(run: Run, name: str, stacked: Stacked) -> Stacked:
     """The same matrix, with every member one that tasks can read by row."""
     parts, scattered = dict[int, list[Part]](), dict[int, ScatteredMatrix]()
     for number, matrix in enumerate(member.matrix for member in stacked.members):
-        if isinstance(matrix, DaskMatrix) or (isinstance(matrix, Held) and not run.runner.in_process):
+        if isinstance(matrix, DaskMatrix) or (
+            isinstance(matrix, Held) and not run.runner.in_process
+        ):
             parts[number] = _stage_from_driver(run, f"{name}/{number}", matrix)
         elif isinstance(matrix, ScatteredMatrix):
             parts[number], scattered[number] = [], matrix

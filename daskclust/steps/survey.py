@@ -15,7 +15,14 @@ from daskclust.steps.staging import labelled_pieces, wanted_pieces
 from daskclust.storage.matrix import RowMatrix
 
 KEPT = -1
-REASONS = ("not selected", "no counts", "empty droplet", "too few counts", "too few genes", "too many mitochondrial counts")
+REASONS = (
+    "not selected",
+    "no counts",
+    "empty droplet",
+    "too few counts",
+    "too few genes",
+    "too many mitochondrial counts",
+)
 
 
 @dataclass(frozen=True)
@@ -51,7 +58,9 @@ class Quality:
         totals, depths, mito = sums[wanted].T
         share = mito / np.where(totals > 0, totals, 1)
         genes = np.diff(piece.indptr)[wanted].astype(np.int32)
-        return cls(totals.astype("f4"), depths.astype("f4"), genes, share.astype("f4"), prints[wanted])
+        return cls(
+            totals.astype("f4"), depths.astype("f4"), genes, share.astype("f4"), prints[wanted]
+        )
 
     @classmethod
     def joined(cls, parts: list["Quality"]) -> "Quality":
@@ -87,12 +96,16 @@ class _SurveySpan:
             keep = labels >= 0
             quality.append(Quality.of(piece, self.weights, keep))
             start, done = done, done + int(keep.sum())
-            reasons.append(self.filter.reasons(quality[-1], 0 if floors is None else floors[start:done]))
+            reasons.append(
+                self.filter.reasons(quality[-1], 0 if floors is None else floors[start:done])
+            )
             keep[keep] = reasons[-1] == KEPT
             histogram.add(piece, keep)
             if self.groups:
                 totals.add(piece, np.where(keep, labels, -1))
-        return _Partial([Quality.joined(quality)], [np.concatenate(reasons)], histogram.finish(), totals.total())
+        return _Partial(
+            [Quality.joined(quality)], [np.concatenate(reasons)], histogram.finish(), totals.total()
+        )
 
 
 @dataclass(frozen=True)
@@ -154,16 +167,20 @@ def survey(
     surveyed = read("Measuring cells and genes", None)
     if sources is not None:
         by_source = np.split(surveyed.quality.totals, np.flatnonzero(np.diff(sources)) + 1)
-        floors = np.float32([empty_droplet_threshold(totals) for totals in by_source])
+        floors = np.array([empty_droplet_threshold(totals) for totals in by_source], np.float32)
         if floors.any():
             run.note(
                 f"Most barcodes are empty droplets: leaving out those under {floors.max():.0f} "
                 "counts or so. Set the limit yourself with --min-counts."
             )
-            surveyed = read("Measuring without empty droplets", floors.repeat(list(map(len, by_source))))
+            surveyed = read(
+                "Measuring without empty droplets", floors.repeat(list(map(len, by_source)))
+            )
     if surveyed.histogram.cells == 0:
         reason = REASONS[np.bincount(surveyed.reasons).argmax()]
-        raise InputError(f"No cell is left, mostly for this reason: {reason}. Check the input and the filters.")
+        raise InputError(
+            f"No cell is left, mostly for this reason: {reason}. Check the input and the filters."
+        )
     return surveyed
 
 

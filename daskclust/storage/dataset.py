@@ -93,7 +93,9 @@ def _occurrences(keys: np.ndarray) -> pd.Index:
     return pd.Index(series + series.groupby(series).cumcount().map(lambda n: "\0" * n))
 
 
-def _align(tables: list[pd.DataFrame], sources: list[Source]) -> tuple[pd.DataFrame, list[np.ndarray]]:
+def _align(
+    tables: list[pd.DataFrame], sources: list[Source]
+) -> tuple[pd.DataFrame, list[np.ndarray]]:
     """Every gene of any input, and where each input's genes stand among them."""
     if len(tables) == 1:
         return tables[0], [np.arange(len(tables[0]))]
@@ -246,5 +248,7 @@ def open_embedding(cells: Cells, key: str) -> tuple[Stacked, str]:
     if len(widths) > 1:
         raise InputError(f"obsm[{key!r}] has {listing(widths)} columns in different inputs.")
     units = Units("an embedding", 4, signed=True)
-    members = [Member(x.matrix, f"obsm[{key!r}] in {s}", units) for x, s in zip(layers, cells.sources)]
+    members = [
+        Member(x.matrix, f"obsm[{key!r}] in {s}", units) for x, s in zip(layers, cells.sources)
+    ]
     return Stacked(tuple(members), widths.pop()), digest([layer.stamp for layer in layers])

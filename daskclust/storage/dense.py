@@ -17,6 +17,26 @@ class DenseRows(Protocol):
     def read(self, start: int, stop: int) -> np.ndarray: ...
 
 
+def read_rows(dense: DenseRows, rows: np.ndarray) -> np.ndarray:
+    """These sorted rows, read in runs short enough to hold whole."""
+    runs = np.split(
+        rows, np.flatnonzero(np.diff((rows - rows[0]) // (2**22 // dense.shape[1]))) + 1
+    )
+    return np.concatenate([dense.read(int(run[0]), int(run[-1]) + 1)[run - run[0]] for run in runs])
+
+
+@dataclass(frozen=True)
+class HeldArray:
+    values: np.ndarray
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.values.shape[0], self.values.shape[1]
+
+    def read(self, start: int, stop: int) -> np.ndarray:
+        return self.values[start:stop]
+
+
 @dataclass(frozen=True)
 class SpanRows:
     """One object a span, holding the input rows that it covers and their values; 0 elsewhere."""

@@ -17,7 +17,13 @@ from daskclust.errors import InputError, redact
 
 T = TypeVar("T")
 RETRY_PAUSES = (0.2, 1.0, 3.0, 8.0)
-_LASTING = (FileNotFoundError, PermissionError, IsADirectoryError, NotADirectoryError, FileExistsError)
+_LASTING = (
+    FileNotFoundError,
+    PermissionError,
+    IsADirectoryError,
+    NotADirectoryError,
+    FileExistsError,
+)
 _AZURE_CONTAINER = re.compile(r"^(abfss?|az)://[\w-]+@")
 
 
@@ -78,7 +84,9 @@ class Location:
         return bool(self.fs.isdir(self.path))
 
     def children(self) -> list[str]:
-        return sorted(posixpath.basename(p.rstrip("/")) for p in self.fs.ls(self.path, detail=False))
+        return sorted(
+            posixpath.basename(p.rstrip("/")) for p in self.fs.ls(self.path, detail=False)
+        )
 
     def matches(self) -> list["Location"]:
         """Itself if it exists, and otherwise whatever it matches as a pattern."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol, runtime_checkable
+from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 
 import numpy as np
 from scipy import sparse
@@ -166,7 +166,10 @@ class StoredDense(Stored):
 class ColumnMajor:
     """A CSC matrix, transposed a band of genes at a time."""
 
-    shape: tuple[int, int]
+    if TYPE_CHECKING:
+
+        @property
+        def shape(self) -> tuple[int, int]: ...
 
     def gene_indptr(self) -> np.ndarray:
         raise NotImplementedError

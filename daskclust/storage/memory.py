@@ -13,6 +13,7 @@ from daskclust.storage.matrix import (
     cleaned,
     compressed_pieces,
     dense_pieces,
+    ranges,
     stack,
 )
 
@@ -41,6 +42,24 @@ class HeldRows(Held):
             return dense_pieces(self.array, start, stop, ORIGIN)
         arrays = {name: getattr(self.array, name) for name in ("data", "indices", "indptr")}
         return compressed_pieces(arrays, start, stop, self.shape[1], ORIGIN)
+
+
+@dataclass(frozen=True)
+class BackedView(Held):
+    """A view of a backed AnnData, whose X would load all of its rows at once."""
+
+    @property
+    def nonzeros(self) -> int:
+        return self.shape[0] * self.shape[1] // 10
+
+    def pieces(self, start: int, stop: int) -> Iterator[sparse.csr_matrix]:
+        whole, rows = (
+            self.array._adata_ref,
+            np.arange(self.array._adata_ref.n_obs)[self.array._oidx],
+        )
+        for low, high in ranges(start, stop, 1000):
+            wanted, order = np.unique(rows[low:high], return_inverse=True)
+            yield cleaned(whole.X[wanted][order][:, self.array._vidx], ORIGIN)
 
 
 @dataclass(frozen=True)

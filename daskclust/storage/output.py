@@ -32,16 +32,23 @@ def container_at(location: Location) -> Container:
 class Output:
     location: Location
     overwrite: bool
+    kind: str  # of AnnData, so that a result never replaces converted counts
 
     @classmethod
-    def of(cls, path: str | os.PathLike[str], endings: tuple[str, ...], overwrite: bool) -> "Output":
+    def of(
+        cls,
+        path: str | os.PathLike[str],
+        endings: tuple[str, ...],
+        overwrite: bool,
+        kind: str = "result",
+    ) -> "Output":
         location = Location.of(path)
         if not location.name.endswith(endings):
             raise InputError(f"The output {location} must end in {' or '.join(endings)}.")
         if location.is_local:  # replace what a link points to, not the link
             target = Location(os.path.realpath(location.url))
             location = target if target.name.endswith(endings) else location
-        return cls(location, overwrite)
+        return cls(location, overwrite, kind)
 
     @property
     def work_folder(self) -> Location:
@@ -59,8 +66,8 @@ class Output:
             return
         if not self._is_ours():
             raise InputError(
-                f"{self.location} exists and was not written by daskclust, so it is never "
-                "replaced. Remove it yourself, or choose another path."
+                f"{self.location} exists and was not written by daskclust, or is another kind of "
+                "output, so it is never replaced. Remove it yourself, or choose another path."
             )
         if not self.overwrite:
             raise InputError(f"{self.location} exists. Replace it with --overwrite.")
@@ -78,7 +85,7 @@ class Output:
         with suppress(InputError, IsADirectoryError, zipfile.BadZipFile):
             if self.location.name.endswith((".zarr", ".h5ad")):
                 with container_at(self.location).open() as root:
-                    return OUR_ATTRIBUTE in root.attrs
+                    return bool(root.attrs.get(OUR_ATTRIBUTE) == self.kind)
             with self.location.open() as file:
                 if self.location.name.endswith(".npz"):
                     return OUR_MEMBER in zipfile.ZipFile(file).namelist()
@@ -145,7 +152,9 @@ class Output:
         for _ in range(3):
             if retrying(partial(self._copy_once, draft, stamps)):
                 return
-        raise RunError(f"Another run keeps writing to {self.location}. Run again once it has ended.")
+        raise RunError(
+            f"Another run keeps writing to {self.location}. Run again once it has ended."
+        )
 
     def _copy_once(self, draft: Location, stamps: dict[str, str]) -> bool:
         target, fs = self.location, self.location.fs

@@ -31,7 +31,11 @@ def stored_obsm(location: Location) -> dict[str, DenseRows]:
     container = container_at(location)
     with container.open() as root:
         nodes = {name: root[f"obsm/{name}"] for name in child_names(root["obsm"])}
-        return {n: StoredRows(container, f"obsm/{n}", x.shape) for n, x in nodes.items() if not is_group(x)}
+        return {
+            n: StoredRows(container, f"obsm/{n}", x.shape)
+            for n, x in nodes.items()
+            if not is_group(x)
+        }
 
 
 def _read_mapping(node: Any) -> Any:
@@ -49,7 +53,9 @@ def read_stored_result(location: Location) -> StoredResult:
     container = container_at(location)
     with container.open() as root:
         if "uns/daskclust" not in root:
-            raise InputError(f"{location} is not a result of `daskclust cluster` or `daskclust map`.")
+            raise InputError(
+                f"{location} is not a result of `daskclust cluster` or `daskclust map`."
+            )
         uns = _read_mapping(root["uns/daskclust"])
         if uns["format_version"] > FORMAT_VERSION:
             raise InputError(f"{location} is from daskclust {uns['version']}. Upgrade to read it.")

@@ -108,7 +108,9 @@ class RowStore:
         return np.frombuffer(b"".join((self.root / part.key).read_ranges(*offsets)), part.record)
 
     def _rows(self, records: list[np.ndarray], indptr: np.ndarray) -> sparse.csr_matrix:
-        wide = any(chunk["value"].itemsize > 2 and chunk["value"].dtype != "f4" for chunk in records)
+        wide = any(
+            chunk["value"].itemsize > 2 and chunk["value"].dtype != "f4" for chunk in records
+        )
         values, genes = np.empty(indptr[-1], "f8" if wide else "f4"), np.empty(indptr[-1], np.int32)
         if records:
             np.concatenate([chunk["value"] for chunk in records], out=values)

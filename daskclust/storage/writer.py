@@ -92,7 +92,7 @@ def _write_table(root: Any, name: str, columns: Iterable[tuple[str, Any]]) -> An
     return table
 
 
-def _write_frame(root: Any, contents: Contents) -> list[tuple[str, int, int]]:
+def _write_frame(root: Any, contents: Contents, kind: str) -> list[tuple[str, int, int]]:
     """Everything but the long arrays, which are left empty; returns their chunks."""
     from anndata.io import write_elem
 
@@ -111,7 +111,7 @@ def _write_frame(root: Any, contents: Contents) -> list[tuple[str, int, int]]:
         height = 2 ** int(np.log2(DENSE_CHUNK_VALUES / max(rows.shape[1], 8)))
         create_array(obsm, name, rows.shape, rows.read(0, 1).dtype, height)
         chunks += [(f"obsm/{name}", *span) for span in ranges(0, cells, height)]
-    mark(root, "anndata", "0.1.0", **{OUR_ATTRIBUTE: 1})
+    mark(root, "anndata", "0.1.0", **{OUR_ATTRIBUTE: kind})
     return chunks
 
 
@@ -142,7 +142,7 @@ def write_anndata(
         import h5py
 
         with output.file() as path, h5py.File(path, "w") as root:
-            for name, start, stop in _write_frame(root, contents):
+            for name, start, stop in _write_frame(root, contents, output.kind):
                 root[name][start:stop] = sources[name].read(start, stop)
         return
 
@@ -151,7 +151,7 @@ def write_anndata(
 
         # Format 2 is what every release of anndata and scanpy reads.
         root = retrying(lambda: zarr.open_group(draft.url, mode="w", zarr_format=2))
-        map_tasks(_FillChunk(draft, sources), _write_frame(root, contents))
+        map_tasks(_FillChunk(draft, sources), _write_frame(root, contents, output.kind))
         if write_x is not None:
             write_x(root, draft)
         retrying(lambda: zarr.consolidate_metadata(draft.url, zarr_format=2))

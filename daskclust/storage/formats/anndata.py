@@ -13,7 +13,7 @@ from daskclust.errors import InputError
 from daskclust.storage.container import Container, as_text, child_names, is_group
 from daskclust.storage.location import Location
 from daskclust.storage.matrix import Matrix, StoredCsc, StoredCsr, StoredDense
-from daskclust.storage.memory import held_matrix
+from daskclust.storage.memory import BackedView, held_matrix
 from daskclust.storage.source import Layer, Source
 from daskclust.storage.tables import HeldTable, StoredTable, Table
 
@@ -129,10 +129,7 @@ def open_object(adata: Any) -> Source:
         if "X" in layers:
             layers["X"] = lambda: Layer(**{**vars(stored["X"]()), "var": var})
     elif adata.isbacked:
-        raise InputError(
-            "This AnnData is a view of a backed file. Pass the whole file with where=, "
-            "or the view's to_memory()."
-        )
+        layers["X"] = lambda: Layer(BackedView(adata), var, uuid.uuid4().hex, base)
     else:
         if adata.X is not None:
             layers["X"] = partial(_held_layer, lambda: adata.X, var, base)

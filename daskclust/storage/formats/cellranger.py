@@ -131,7 +131,9 @@ def _beside(matrix: Location, *stems: str) -> list[list[str]]:
         if path.exists():
             with reading(path), path.open("rt", compression="infer", encoding="utf-8-sig") as file:
                 return [row for row in csv.reader(file, delimiter="\t") if row]
-    raise InputError(f"{matrix} needs {prefix}{stems[0]}.tsv or {prefix}{stems[0]}.tsv.gz beside it.")
+    raise InputError(
+        f"{matrix} needs {prefix}{stems[0]}.tsv or {prefix}{stems[0]}.tsv.gz beside it."
+    )
 
 
 def open_mtx(location: Location) -> Source:

@@ -21,7 +21,9 @@ def open_sources(data: Any, options: ReadOptions) -> list[Source]:
     if hasattr(data, "obs_names"):
         return [anndata.open_object(data)]
     if not isinstance(data, str | os.PathLike):
-        raise InputError(f"The input must be a path, a URL or an AnnData, not a {type(data).__name__}.")
+        raise InputError(
+            f"The input must be a path, a URL or an AnnData, not a {type(data).__name__}."
+        )
     pattern = Location.of(data)
     with reading(pattern):
         locations = pattern.matches()
@@ -68,7 +70,9 @@ def _open_folder(location: Location, options: ReadOptions) -> Source:
             return _open(location / name, options)
     genomes = [name for name in children if (location / name / "genes.tsv").exists()]
     if genomes and "gene_bc_matrices" in location.name:
-        return _open(location / cellranger.choose_genome(genomes, options.genome, location), options)
+        return _open(
+            location / cellranger.choose_genome(genomes, options.genome, location), options
+        )
     raise InputError(
         f"{location} is a folder, but not a finished Zarr store or a Cell Ranger matrix folder. "
         f"For the samples inside it, give the pattern '{location}/*'."

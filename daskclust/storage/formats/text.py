@@ -67,7 +67,9 @@ class TextMatrix:
     def probe(self) -> sparse.csr_matrix:
         return next(self.scatter(None, DENSE_VALUES // 8))[1]
 
-    def scatter(self, job: None, size: int = DENSE_VALUES) -> Iterator[tuple[int, sparse.csr_matrix]]:
+    def scatter(
+        self, job: None, size: int = DENSE_VALUES
+    ) -> Iterator[tuple[int, sparse.csr_matrix]]:
         body = (pair for pair in _lines(self.location) if pair[0] > self.header_line)
         body = (pair for pair in body if pair[0] not in self.skipped_lines)
         done = 0
@@ -75,7 +77,10 @@ class TextMatrix:
             rows = cleaned(self._numbers(lines), self.location)
             if self.genes_in_rows:
                 rows = rows.T.tocsr()
-                yield 0, sparse.csr_matrix((rows.data, rows.indices + done, rows.indptr), self.shape)
+                yield (
+                    0,
+                    sparse.csr_matrix((rows.data, rows.indices + done, rows.indptr), self.shape),
+                )
             else:
                 yield done, rows
             done += len(lines)

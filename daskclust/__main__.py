@@ -1,0 +1,5 @@
+import sys
+
+from daskclust.app.cli import main
+
+sys.exit(main())

@@ -1,0 +1,89 @@
+"""`tsne` and `cut`: calls that work from a result alone, without the count matrix."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any, Unpack
+
+import numpy as np
+
+from daskclust.api.options import Options, Path, Settings
+from daskclust.api.result import EMBEDDING, ENDINGS, Result, read_result
+from daskclust.api.session import DRIVER_BYTES, DRIVER_BYTES_PER_CELL, TASK_BYTES
+from daskclust.errors import InputError
+from daskclust.execution.plan import Needs, open_runner
+from daskclust.execution.progress import Reporter
+from daskclust.steps.layout import lay_out
+from daskclust.steps.preflight import require_inputs, require_output
+from daskclust.steps.run import Run
+from daskclust.storage.dense import HeldArray
+from daskclust.storage.output import Output
+
+MAP = "X_tsne"
+
+
+@contextmanager
+def _run_on(
+    given: Any, path: Path | None, options: Options
+) -> Iterator[tuple[Result, Run, Output | None]]:
+    settings = Settings.of(options)
+    result = given if isinstance(given, Result) else read_result(given)
+    stored = [result.location] if result.location else []
+    output = None if path is None else Output.of(path, ENDINGS, settings.overwrite)
+    if output:
+        output.check([*result.inputs, *stored])
+    cells = len(result.names)
+    # The work is dense products, which threads share as well as processes do.
+    needs = Needs(DRIVER_BYTES + DRIVER_BYTES_PER_CELL * cells, TASK_BYTES, cells, held=True)
+    with open_runner(settings.resources, needs, Reporter(settings.quiet)) as runner:
+        require_inputs(runner, stored)
+        require_output(runner, output)
+        yield result, Run(runner, seed=settings.seed), output
+
+
+def cut(
+    result: Any,
+    /,
+    *,
+    k: int | None = None,
+    resolution: float = 1.0,
+    output: Path | None = None,
+    **options: Unpack[Options],
+) -> Result:
+    """Cut a Result, or the path of one, at another level: exactly `k` clusters, or `resolution` times as many."""
+    with _run_on(result, output, options) as (uncut, run, target):
+        return uncut.cut_on(run, k, resolution).delivered(run, target)
+
+
+def tsne(
+    result: Any,
+    /,
+    *,
+    weight: float = 2.0,
+    memberships: bool = True,
+    output: Path | None = None,
+    **options: Unpack[Options],
+) -> Result:
+    """A Result, or the path of one, with a two-dimensional map added as obsm["X_tsne"].
+
+    As in SHARP, the map is of the embedding joined with the cluster memberships, so clusters look
+    more separate than they are. A higher `weight` gives the embedding more say, and
+    `memberships=False` gives it all.
+    """
+    if not weight > 0:
+        raise InputError(f"weight must be above 0, not {weight}.")
+    with _run_on(result, output, options) as (plain, run, target):
+        return with_map(run, plain, weight if memberships else None).delivered(run, target)
+
+
+def with_map(run: Run, result: Result, weight: float | None) -> Result:
+    if EMBEDDING not in result.obsm:
+        raise InputError("This result has no embedding to draw: it is from `map --method scec`.")
+    codes = result.labels.codes
+    rows = np.flatnonzero(codes >= 0).astype(np.int32)
+    positions = np.full((len(codes), 2), np.nan, np.float32)
+    positions[rows] = lay_out(run, result.obsm[EMBEDDING], rows, codes[rows], weight)
+    about = {"memberships": weight is not None, "weight": weight or 0.0}
+    return replace(
+        result, obsm=result.obsm | {MAP: HeldArray(positions)}, uns=result.uns | {"tsne": about}
+    )

@@ -1,0 +1,139 @@
+"""`heterogeneity`: scEC's I(g), its split by a grouping, and its significance."""
+
+from typing import Any, Unpack
+
+import numpy as np
+import pandas as pd
+
+from daskclust.api.keys import gene_weights, missing_as_group
+from daskclust.api.options import Options, Path
+from daskclust.api.session import Session, needs_of
+from daskclust.errors import InputError, require_at_least
+from daskclust.maths.entropy import benjamini_hochberg
+from daskclust.steps.imputation import check_imputable, gene_store, imputation_bytes, smooth
+from daskclust.steps.permutations import permutation_p_values
+from daskclust.steps.scec import GENES
+from daskclust.steps.selection import scec_genes
+from daskclust.steps.survey import heterogeneity_of
+from daskclust.storage.source import gene_symbols
+from daskclust.storage.spreadsheet import write_csv
+
+
+def heterogeneity(
+    data: Any,
+    *,
+    groupby: Any = None,
+    permutations: int | None = None,
+    impute: bool = False,
+    top: int | None = None,
+    threshold: float | None = None,
+    weights: Any = None,
+    shrink: bool = True,
+    output: Path | None = None,
+    **options: Unpack[Options],
+) -> pd.DataFrame:
+    """Each gene's heterogeneity I(g), in nats, with a row for every input gene.
+
+    With `groupby`, `attrs` holds the totals over the selected genes: "heterogeneity",
+    "inter_cluster" (H_S), the share "explained" and, with `permutations`, its "p_value".
+
+    Args:
+        data: A path, URL or pattern, an AnnData, or a list of them.
+        groupby: An obs column, a Result or a label for each cell. Cells without a label are one
+            more group, so that I(g) stays that of all cells.
+        permutations: Test the selected genes; the least p-value is 1 / (permutations + 1).
+        impute: Smooth each cell with its neighbours first.
+        top: Select this many genes, among those with 100 counts (default 500).
+        threshold: Select every such gene with a higher I(g) instead.
+        weights: w(g) in the totals, as a mapping from gene to weight; other genes weigh 1.
+        shrink: Whether to use the James-Stein estimator, as the paper does.
+        output: Also write the table to this .csv.
+    """
+    require_at_least(1, permutations=permutations, top=top)
+    if permutations and groupby is None:
+        raise InputError("--permutations tests a grouping: add --groupby.")
+    if top is not None and threshold is not None:
+        raise InputError("Give either --top or --threshold, not both.")
+    if impute and not shrink:
+        raise InputError("--impute always uses shrinkage.")
+    with Session(data, options, output, (".csv",)) as session:
+        counts, rows = session.counts, session.rows
+        counts.require_counts("Heterogeneity")
+        groups = None if groupby is None else _groups(session, groupby)
+        by_gene = np.ones(len(counts.var)) if weights is None else gene_weights(counts.var, weights)
+        if impute:
+            check_imputable(len(rows))
+        extra = imputation_bytes(len(rows)) if impute else 0
+        extra += 0 if groups is None else 24 * (int(groups.max()) + 1) * len(counts.var)
+        identity = counts.stamp, groups, permutations, impute, top, threshold, by_gene, shrink
+        run = session.start(needs_of(counts.matrix, extra, extra), "genes", *identity)
+
+        surveyed = session.survey(groups)
+        shrinkage = surveyed.shrinkage if shrink else surveyed.shrinkage.without_shrinking()
+        values = np.where(counts.shared, heterogeneity_of(run, surveyed, shrinkage), np.nan)
+        groups = None if groups is None else surveyed.kept(groups)
+        sizes = np.bincount(
+            [0] if groups is None else groups, minlength=surveyed.group_totals.shape[0]
+        )
+        inter, operator = shrinkage.inter_cluster(surveyed.group_totals, sizes), None
+        if impute:
+            smoothed = smooth(run, surveyed, values, groups)
+            values, inter = smoothed.heterogeneity, smoothed.inter_cluster
+            shrinkage, operator = smoothed.shrinkage, smoothed.operator
+
+        totals = surveyed.shrinkage.totals
+        whole = (totals == totals.round()).all()
+        table = pd.DataFrame(
+            {
+                "gene": counts.var.index.astype(str),
+                "total_counts": totals.astype(np.int64) if whole else totals,
+            }
+        )
+        table["heterogeneity"] = values
+        count = top or (GENES if threshold is None else None)
+        if groups is not None:
+            inter = np.minimum(inter, values)
+            table["inter_cluster"], table["intra_cluster"] = inter, values - inter
+            genes = scec_genes(values, totals, count, threshold)
+            table.attrs = _totals(values[genes], inter[genes], by_gene[genes])
+            if permutations:
+                tested = gene_store(run, surveyed, values, shrinkage, operator, count, threshold)
+                p_values, table.attrs["p_value"] = permutation_p_values(
+                    run, tested, sizes, inter[genes], by_gene[genes], permutations
+                )
+                table.loc[genes, "p_value"], table.loc[genes, "q_value"] = (
+                    p_values,
+                    benjamini_hochberg(p_values),
+                )
+            session.reporter.note(_describe(table.attrs, len(genes)))
+        if top is not None or threshold is not None:
+            table["selected"] = np.isin(table.index, scec_genes(values, totals, count, threshold))
+        if ((symbols := gene_symbols(counts.var)) != table["gene"]).any():
+            table["symbol"] = symbols
+        if session.output:
+            write_csv(table, session.output)
+        return table
+
+
+def _groups(session: Session, key: Any) -> np.ndarray:
+    labels = session.keys.groups(key, session.rows)
+    if missing := int((labels.codes < 0).sum()):
+        session.reporter.note(f"{missing:,} cells have no label; they are taken as one more group.")
+    return missing_as_group(labels)
+
+
+def _totals(values: np.ndarray, inter: np.ndarray, weights: np.ndarray) -> dict[Any, Any]:
+    total, between = float(values @ weights), float(inter @ weights)
+    return {
+        "heterogeneity": total,
+        "inter_cluster": between,
+        "explained": between / total if total else 0.0,
+    }
+
+
+def _describe(totals: dict[Any, Any], genes: int) -> str:
+    test = f", p = {totals['p_value']:.2g}" if "p_value" in totals else ""
+    return (
+        f"Over {genes:,} selected genes, H_S = {totals['inter_cluster']:.2f}, which explains "
+        f"{totals['explained']:.1%} of their heterogeneity{test}"
+    )

@@ -1,0 +1,69 @@
+"""A small simulated atlas with known cell types, for the demo and for trying things out."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from daskclust.maths.counts import sparsify
+
+if TYPE_CHECKING:
+    from anndata import AnnData
+
+TYPES_PER_LINEAGE = 3
+MEDIAN_DEPTH = 1500
+
+
+def simulate(
+    cells: int = 2000,
+    *,
+    genes: int = 2000,
+    types: int = 6,
+    donors: int = 4,
+    donor_effect: float = 0.0,
+    seed: int = 0,
+) -> "AnnData":
+    """UMI counts sorted by donor, with obs["cell_type"] and obs["donor"].
+
+    Types come in lineages of three, and the nth type is n times as rare as the first.
+    `donor_effect` is the spread of each donor's log fold changes; 0.6 is strong.
+    """
+    from anndata import AnnData
+
+    rng = np.random.default_rng(seed)
+
+    def changes(count: int, share: float, spread: float) -> np.ndarray:
+        return rng.normal(0, spread, (count, genes)) * (rng.random((count, genes)) < share)
+
+    lineages = changes(-(-types // TYPES_PER_LINEAGE), 0.15, 1.5)
+    profiles = (
+        rng.normal(0, 1.3, genes)
+        + lineages[np.arange(types) // TYPES_PER_LINEAGE]
+        + changes(types, 0.06, 1.5)
+    )
+    states, shifts = changes(4, 0.05, 0.2), changes(donors, 0.3, donor_effect)
+    odds = 1 / np.arange(1, types + 1)
+    kind, donor = (
+        rng.choice(types, cells, p=odds / odds.sum()),
+        np.sort(rng.integers(0, donors, cells)),
+    )
+    blocks = []
+    for rows in np.array_split(np.arange(cells), -(-cells // 1000)):
+        rates = np.exp(
+            profiles[kind[rows]] + shifts[donor[rows]] + rng.normal(size=(len(rows), 4)) @ states
+        )
+        depths = MEDIAN_DEPTH * rng.lognormal(0, 0.3, len(rows))
+        blocks.append(
+            sparsify(rng.poisson(rates * (depths / rates.sum(axis=1))[:, None]).astype(np.float32))
+        )
+    obs = pd.DataFrame(
+        {
+            "cell_type": pd.Categorical.from_codes(kind, [f"type {n}" for n in range(types)]),
+            "donor": pd.Categorical.from_codes(donor, [f"donor {n}" for n in range(donors)]),
+        },
+        index=[f"cell{n}" for n in range(cells)],
+    )
+    return AnnData(
+        sparse.vstack(blocks, "csr"), obs, pd.DataFrame(index=[f"gene{n}" for n in range(genes)])
+    )

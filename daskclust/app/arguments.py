@@ -1,0 +1,92 @@
+"""Options that several commands share. Their names are the Python keywords."""
+
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+Decorator = Callable[[Any], Any]
+
+
+def together(*decorators: Decorator) -> Decorator:
+    def decorate(command: Any) -> Any:
+        for decorator in reversed(decorators):
+            command = decorator(command)
+        return command
+
+    return decorate
+
+
+def output(endings: str) -> Decorator:
+    return together(
+        click.option(
+            "-o", "--output", required=True, metavar="PATH", help=f"Where to write: {endings}."
+        ),
+        click.option("--overwrite", is_flag=True, help="Replace an earlier output of daskclust."),
+    )
+
+
+class ListsCommand(click.Command):
+    """Lets `--groupby cluster donor` stand for `--groupby cluster --groupby donor`."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        spelled: list[str] = []
+        has_input = bool(args) and not args[0].startswith("-")
+        for argument in args:
+            if has_input and spelled[-2:-1] == ["--groupby"] and not argument.startswith("-"):
+                spelled.append("--groupby")
+            spelled.append(argument)
+        return super().parse_args(ctx, spelled)
+
+
+inputs = click.argument("data", metavar="INPUT...", nargs=-1, required=True)
+level = together(
+    click.option("-k", type=int, help="Exactly this many clusters."),
+    click.option("--resolution", type=float, help="Multiplies the number of clusters (default 1)."),
+)
+reading = together(
+    click.option(
+        "--layer", metavar="NAME", help="X, raw or a layer (default: where the counts are)."
+    ),
+    click.option("--genome", metavar="NAME", help="Which genome of a Cell Ranger output."),
+    click.option("--genes-in", type=click.Choice(["rows", "columns"]), help="For a CSV or TSV."),
+    click.option("--all-features", is_flag=True, help="Keep antibody and CRISPR features."),
+)
+result = click.option("--result", metavar="RESULT", help="Makes its obs columns usable as KEY.")
+selecting = together(
+    click.option(
+        "--where", metavar="KEY=VALUE", multiple=True, help="Only these cells; VALUE may be a,b."
+    ),
+    click.option("--min-counts", type=float, help="Leave out cells with fewer counts."),
+    click.option("--min-genes", type=int, help="Leave out cells with fewer detected genes."),
+    click.option("--max-mito", type=float, help="Leave out cells with a higher share (0 to 1)."),
+)
+sizing = together(
+    click.option(
+        "--workers", type=int, help="Local workers (default: one a core, as memory allows)."
+    ),
+    click.option("--memory", metavar="4GB", help="The budget for the whole local run."),
+    click.option("--scheduler", metavar="ADDRESS", help="A Dask scheduler's address, or its file."),
+)
+running = together(
+    click.option("--seed", type=int, help="Default 0."),
+    sizing,
+    click.option(
+        "--wait", type=float, help="Seconds to wait for a scheduler or workers (default 120)."
+    ),
+    click.option(
+        "--work-dir", metavar="DIR", help="For the work store (default: beside the output)."
+    ),
+    click.option("--quiet", is_flag=True, help="No progress or notes."),
+)
+common = together(reading, result, selecting, running)
+mapping_weight = together(
+    click.option(
+        "--weight", type=float, help="The embedding's weight against the memberships (default 2)."
+    ),
+    click.option(
+        "--memberships/--no-memberships",
+        default=None,
+        help="Whether clusters shape the map (default: yes).",
+    ),
+)

@@ -1,0 +1,28 @@
+"""The demo: the whole path, on simulated cells whose types are known."""
+
+import daskclust as dc
+from daskclust.api.options import Options
+from daskclust.storage.location import Location
+
+TYPES = 12
+
+
+def run_demo(folder: str, cells: int, options: Options) -> str:
+    from sklearn.metrics import adjusted_rand_score
+
+    counts, clusters, markers, report = (
+        str(Location.of(folder) / name)
+        for name in ("atlas.zarr", "clusters.zarr", "markers.csv", "report.html")
+    )
+    options = options | {"overwrite": True}
+    adata = dc.simulate(cells, types=TYPES, donor_effect=0.3, seed=options.get("seed", 0))
+    dc.convert(adata, counts, **options)
+    # Naming a number of workers starts the embedded cluster, however small the input.
+    result = dc.cluster(counts, batch="donor", output=clusters, **({"workers": 2} | options))  # type: ignore[arg-type]
+    dc.markers(counts, groupby=result, top=100, output=markers, **options)
+    dc.report(counts, report, **(options | {"result": result}))
+    accuracy = adjusted_rand_score(adata.obs["cell_type"], result.labels)
+    return (
+        f"Found {len(result.labels.categories)} clusters for {TYPES} simulated types in {cells:,} "
+        f"cells: ARI {accuracy:.3f}\nOpen {report}"
+    )

@@ -1,0 +1,64 @@
+"""A reference for `map`, and its file: an .npz of plain arrays, with no pickle."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+
+from daskclust.errors import InputError
+from daskclust.maths.counts import exact_floats, narrowest_dtype
+from daskclust.storage.container import reading
+from daskclust.storage.location import Location
+from daskclust.storage.output import OUR_MEMBER, Output
+
+FORMAT_VERSION = 1
+_VERSION_KEY = OUR_MEMBER.removesuffix(".npy")
+_PLAIN = ("ids", "symbols", "names", "sizes", "totals", "squares", "sample_labels")
+
+
+@dataclass(frozen=True)
+class Reference:
+    ids: np.ndarray
+    symbols: np.ndarray
+    names: np.ndarray
+    sizes: np.ndarray
+    totals: np.ndarray  # label by gene, over all cells
+    squares: np.ndarray
+    sample: sparse.csr_matrix
+    sample_labels: np.ndarray
+    are_counts: bool
+
+    def save(self, output: Output) -> None:
+        arrays = {name: getattr(self, name) for name in _PLAIN}
+        arrays = {name: x.astype(str) if x.dtype == object else x for name, x in arrays.items()}
+        arrays |= {
+            _VERSION_KEY: FORMAT_VERSION,
+            "are_counts": self.are_counts,
+            "values": self.sample.data.astype(narrowest_dtype(self.sample.data)),
+            "gene_steps": np.diff(
+                self.sample.indices, prepend=np.int32(0)
+            ),  # compresses far better
+            "indptr": self.sample.indptr,
+        }
+        with output.file() as path, open(path, "wb") as file:
+            np.savez_compressed(file, allow_pickle=False, **arrays)
+
+    @classmethod
+    def load(cls, location: Location) -> "Reference":
+        with reading(location), location.open() as file, np.load(file, allow_pickle=False) as saved:
+            if _VERSION_KEY not in saved:
+                raise InputError(f"{location} is not a reference saved by `daskclust reference`.")
+            if saved[_VERSION_KEY] > FORMAT_VERSION:
+                raise InputError(f"{location} is from a later daskclust. Upgrade to read it.")
+            arrays = {name: saved[name] for name in _PLAIN}
+            parts = (
+                exact_floats(saved["values"]),
+                saved["gene_steps"].cumsum(dtype=np.int32),
+                saved["indptr"],
+            )
+            sample = sparse.csr_matrix(parts, (len(arrays["sample_labels"]), len(arrays["ids"])))
+            sample.check_format(full_check=True)
+            arrays = {
+                name: x.astype(object) if x.dtype.kind == "U" else x for name, x in arrays.items()
+            }
+            return cls(sample=sample, are_counts=bool(saved["are_counts"]), **arrays)

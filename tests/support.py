@@ -1,0 +1,84 @@
+import contextlib
+import io
+import os
+import signal
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+import pytest
+from scipy import sparse
+from scipy.special import xlogy
+from sklearn.metrics import adjusted_rand_score
+
+from daskclust.app.cli import main
+
+DATA = Path(os.environ.get("DASKCLUST_DATA", Path(__file__).parents[2] / "shared" / "data"))
+
+
+def real(name):
+    if not (DATA / name).exists():
+        pytest.skip(f"{name} is not here; set DASKCLUST_DATA to the folder of real data")
+    return DATA / name
+
+
+def labelled(name):
+    import anndata
+
+    return anndata.read_h5ad(real(f"labelled/{name}.h5ad"))
+
+
+def ari(first, second):
+    return adjusted_rand_score(np.asarray(first).astype(str), np.asarray(second).astype(str))
+
+
+def dense(matrix):
+    return matrix.toarray() if sparse.issparse(matrix) else np.asarray(matrix)
+
+
+def cli(*arguments):
+    """The exit code, standard output and standard error of a command run in this process."""
+    out, err = io.StringIO(), io.StringIO()
+    with (
+        contextlib.redirect_stdout(out),
+        contextlib.redirect_stderr(err),
+        mock.patch.object(signal, "signal"),
+        mock.patch.dict(os.environ),
+    ):
+        code = main([str(argument) for argument in arguments])
+    return code, out.getvalue(), err.getvalue()
+
+
+def succeeds(*arguments):
+    code, out, err = cli(*arguments)
+    assert code == 0, err
+    return out + err
+
+
+def refusal(*arguments):
+    code, _, err = cli(*arguments)
+    assert code == 2, err
+    assert "Traceback" not in err
+    return err
+
+
+def paper_shares(counts, shrink=True):
+    """Equations 3 and 4 of the scEC paper, on a dense matrix."""
+    counts = dense(counts).astype(float)
+    cells, totals = len(counts), counts.sum(axis=0)
+    p = counts / np.where(totals > 0, totals, 1)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        intensity = (1 - (p**2).sum(axis=0)) / ((totals - 1) * ((1 / cells - p) ** 2).sum(axis=0))
+    intensity = np.where(totals > 1, np.nan_to_num(intensity, nan=1).clip(0, 1), 1) * shrink
+    return intensity / cells + (1 - intensity) * p
+
+
+def paper_decomposition(x, memberships):
+    """I(g), H_S(g) and h_S(g) by equations 6, 36 and 37."""
+    cells, y, sizes = len(x), memberships.T @ x, memberships.sum(axis=0)
+    inter = xlogy(y, y / (sizes[:, None] / cells)).sum(axis=0)
+    intra = sum(
+        xlogy(memberships[:, [k]] * x, x * sizes[k] / np.maximum(y[k], 1e-300)).sum(axis=0)
+        for k in range(len(sizes))
+    )
+    return xlogy(x, cells * x).sum(axis=0), inter, intra

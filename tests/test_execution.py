@@ -1,0 +1,231 @@
+import errno
+import functools
+import os
+import pickle
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import anndata as ad
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import sparse
+from support import cli, refusal, succeeds
+
+import daskclust as dc
+from daskclust.execution.plan import MB, Needs, Resources, local_plan
+from daskclust.execution.progress import Reporter
+from daskclust.execution.runner import Runner, thread_runner
+from daskclust.storage import location, matrix
+from daskclust.storage.workstore import WorkStore
+
+SHARP = {"method": "sharp", "block_size": 600, "projections": 5, "log": "always"}
+
+
+def record_ensembles():
+    """Runs on each worker: count the cells that go through hclust and through wMetaC."""
+    import daskclust.steps.atlas
+    import daskclust.steps.sharp
+    from daskclust.maths import ensemble
+
+    def hclust(projection, *arguments):
+        ensemble.seen["hclust"] += len(projection)
+        return ensemble.cluster_projection(projection, *arguments)
+
+    def wmetac(labelings, *arguments):
+        ensemble.seen["wmetac"] += len(labelings[0])
+        return ensemble.wmetac(labelings, *arguments)
+
+    before, ensemble.seen = getattr(ensemble, "seen", None), {"hclust": 0, "wmetac": 0}
+    for module in daskclust.steps.atlas, daskclust.steps.sharp:
+        module.cluster_projection, module.wmetac = hclust, wmetac
+    return before
+
+
+@pytest.mark.parametrize("options", [{}, SHARP])
+def test_every_cell_of_the_dask_array_goes_through_the_ensemble_on_a_worker(
+    client, atlas_path, options
+):
+    opened = dc.open(atlas_path)
+    assert opened.X.numblocks == (3, 1) and isinstance(
+        opened.X.blocks[0].compute(), sparse.csr_matrix
+    )
+    client.run(record_ensembles)
+    result = dc.cluster(ad.AnnData(opened.X, opened.obs, opened.var), client=client, **options)
+    seen = pd.DataFrame(client.run(record_ensembles)).sum(axis=1)
+    assert seen.to_dict() == {"hclust": 5 * 2400, "wmetac": 2400}
+    assert result.obs.equals(dc.cluster(atlas_path, **options).obs)
+
+
+def test_workers_memory_and_place_do_not_change_the_result(client, atlas, atlas_path, clustered):
+    for data, options in [
+        (atlas_path, {"workers": 1}),
+        (atlas_path, {"memory": "1GB"}),
+        (atlas_path, {"client": client, "output": "r.zarr"}),
+        (atlas, {"client": client}),
+    ]:
+        result = dc.cluster(data, **options)
+        assert result.obs.equals(clustered.obs)
+        np.testing.assert_array_equal(result.embedding(), clustered.embedding())
+
+
+def test_every_command_runs_on_a_scheduler_and_leaves_it_clean(client, atlas_path, clustered):
+    clustered.write("r.zarr")
+    for command in [
+        "cluster IN -o s.h5ad --method scec --impute -k 3",
+        "genes IN -o g.csv --groupby donor --permutations 9",
+        "markers IN -o m.csv --groupby donor",
+        "pseudobulk IN -o p.h5ad --groupby donor",
+        "convert IN -o c.zarr",
+        "oversample IN -o o.zarr --cells 3000",
+        "reference IN -o ref.npz --labels cell_type",
+        "map IN -o mapped.zarr --reference ref.npz",
+        "cut r.zarr -o cut.zarr -k 2",
+    ]:
+        arguments = [atlas_path if word == "IN" else word for word in command.split()]
+        with client.as_current():
+            assert "Running on" not in succeeds(*arguments, "--scheduler", client.scheduler.address)
+    deadline = time.monotonic() + 10
+    while client.run_on_scheduler(lambda dask_scheduler: len(dask_scheduler.tasks)):
+        assert time.monotonic() < deadline, "tasks were left on the scheduler"
+        time.sleep(0.05)
+    assert not list(Path().glob("*.work"))
+
+
+def test_a_script_without_a_main_guard_gets_a_loopback_cluster(atlas_path, clustered):
+    import psutil
+
+    Path("script.py").write_text(
+        f"import daskclust as dc\nprint('started')\ndc.cluster({str(atlas_path)!r}, workers=2, output='r.zarr')\n"
+    )
+    process = psutil.Popen([sys.executable, "script.py"], stdout=subprocess.PIPE, text=True)
+    addresses, children = set(), set()
+    while process.poll() is None:
+        try:
+            children |= set(process.children())
+            sockets = [
+                s for p in (process, *children) for s in p.net_connections() if s.status == "LISTEN"
+            ]
+            addresses |= {socket.laddr.ip for socket in sockets}
+        except psutil.Error:
+            pass
+        time.sleep(0.02)
+    assert (process.communicate()[0], process.returncode) == ("started\n", 0)
+    assert addresses == {"127.0.0.1"}
+    assert len(children) >= 2 and not any(child.is_running() for child in children)
+    assert list(dc.read_result("r.zarr").labels) == list(clustered.labels)
+
+
+@pytest.mark.parametrize(
+    ("call", "passes"),
+    [
+        (dc.cluster, 2),
+        (functools.partial(dc.cluster, batch=np.arange(2400) % 1000), 2),
+        (functools.partial(dc.cluster, method="scec", k=3), 2),
+        (functools.partial(dc.heterogeneity, groupby="donor"), 1),
+        (functools.partial(dc.heterogeneity, groupby="donor", permutations=50), 2),
+        (functools.partial(dc.markers, groupby="donor"), 2),
+        (functools.partial(dc.pseudobulk, groupby="donor"), 1),
+    ],
+)
+def test_passes_over_the_input(atlas_path, monkeypatch, call, passes):
+    rows, pieces = [], matrix.StoredCsr.pieces
+    monkeypatch.setattr(
+        matrix.StoredCsr, "pieces", lambda self, a, b: rows.append(b - a) or pieces(self, a, b)
+    )
+    call(atlas_path)
+    assert sum(rows) == passes * 2400 + 3 * 128  # and the probe of what the values are
+
+
+def test_the_driver_receives_a_few_bytes_a_cell(monkeypatch):
+    received, result = [], Runner._result
+
+    def weigh(self, future):
+        received[-1] += len(pickle.dumps(result(self, future)))
+        return result(self, future)
+
+    monkeypatch.setattr(Runner, "_result", weigh)
+    for module in "embed", "atlas":
+        monkeypatch.setattr(f"daskclust.steps.{module}.SAMPLE_CELLS", 1000)
+    for cells in 20_000, 40_000:
+        received.append(0)
+        dc.cluster(dc.simulate(cells, genes=100, types=2))
+    assert (received[1] - received[0]) / 20_000 < 80
+
+
+@pytest.mark.parametrize("count", [1, 8, 9, 65, 200])
+def test_reduction_keeps_the_order(count):
+    with thread_runner(Reporter(), 4) as runner:
+        assert runner.reduce("", lambda n: [n], range(count), list.__add__) == list(range(count))
+
+
+def test_the_budget_lowers_the_worker_count():
+    needs = Needs(driver=500 * MB, task=300 * MB, nonzeros=10**10)
+    plans = [local_plan(Resources(16, f"{size}GB"), needs) for size in (1.5, 4, 64)]
+    assert [plan.workers for plan in plans] == [2, 6, 16]
+    assert plans[0].peak <= 1.5e9 and plans[1].peak <= 4e9
+
+
+def test_passing_storage_errors_are_retried(atlas_path, clustered, monkeypatch):
+    monkeypatch.setattr(location, "RETRY_PAUSES", (0,) * 4)
+    failed = set()
+    for name in "write", "read", "read_ranges":
+
+        def once(self, *arguments, name=name, real=getattr(location.Location, name)):
+            if (name, self) not in failed and not (name != "write" and len(failed) % 5):
+                failed.add((name, self))
+                raise OSError(errno.EIO, "Input/output error")
+            return real(self, *arguments)
+
+        monkeypatch.setattr(location.Location, name, once)
+    assert list(dc.cluster(atlas_path, output="r.zarr", workers=1).labels) == list(clustered.labels)
+    assert len(failed) > 20
+
+
+def test_a_rerun_continues_only_from_the_same_input_and_parameters(atlas, clustered, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    def interrupted():
+        with monkeypatch.context() as patch:
+            patch.setattr("daskclust.steps.atlas.split_clusters", interrupt)
+            assert cli("cluster", "in.h5ad", "-o", "r.zarr", "--overwrite")[0] == 1
+
+    atlas.write_h5ad("in.h5ad")
+    interrupted()
+    assert not os.path.exists("r.zarr")
+    assert "Continuing" not in succeeds("cluster", "in.h5ad", "-o", "r.zarr", "--seed", 1)
+    with monkeypatch.context() as patch:
+        patch.setattr("daskclust.steps.atlas.wmetac", interrupt)
+        assert "Continuing" in succeeds("cluster", "in.h5ad", "-o", "r.zarr", "--overwrite")
+    assert list(dc.read_result("r.zarr").labels) == list(clustered.labels)
+    interrupted()
+    atlas.X = atlas.X[::-1]
+    atlas.write_h5ad("in.h5ad")
+    assert "Continuing" not in succeeds("cluster", "in.h5ad", "-o", "r.zarr", "--overwrite")
+
+
+def test_the_work_store_loads_no_code(tmp_path):
+    store = WorkStore(location.Location.of(tmp_path))
+    store.save("planted", os.getcwd)
+    with pytest.raises(pickle.UnpicklingError):
+        store.load("planted")
+
+
+@pytest.mark.parametrize(
+    "url", ["s3://key:se/cret@bucket/a.zarr", "http://127.0.0.1:9/a.h5ad?sig=cret"]
+)
+def test_credentials_in_a_url_are_refused_and_not_shown(atlas_path, url):
+    for arguments in (
+        [url, "-o", "r.zarr"],
+        [atlas_path, "-o", url],
+        [atlas_path, "-o", "r.zarr", "-k", url],
+    ):
+        assert "cret" not in refusal("cluster", *arguments)
+
+
+def test_help_imports_nothing_heavy():
+    code = "import sys, daskclust.app.cli as c; c.main(['--help']); print('numpy' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).endswith("False\n")

@@ -1,0 +1,115 @@
+import anndata as ad
+import numpy as np
+import pytest
+from scipy import sparse
+from support import dense, labelled, refusal, succeeds
+
+import daskclust as dc
+
+
+def accuracy(result, truth):
+    return (np.asarray(result.labels) == np.asarray(truth)).mean()
+
+
+@pytest.fixture
+def pair(atlas):
+    """The query is shallower, has its genes in another order, and has another mix of types."""
+    rng, query = np.random.default_rng(0), atlas[1200:, ::-1].copy()
+    query = query[(query.obs["cell_type"] != "type 0") | (rng.random(1200) < 0.1)].copy()
+    query.X = sparse.csr_matrix(rng.binomial(dense(query.X).astype(int), 0.4))
+    return query, atlas[:1200].copy()
+
+
+@pytest.mark.parametrize("method", ["atlas", "scec", "scec out of core"])
+def test_depth_gene_order_and_mix_do_not_matter(pair, method, monkeypatch):
+    if "core" in method:
+        monkeypatch.setattr("daskclust.steps.mapping.POLISH_BELOW", 0)
+    query, reference = pair
+    result = dc.map_to_reference(
+        query, reference=reference, labels="cell_type", method=method.split()[0]
+    )
+    assert accuracy(result, query.obs["cell_type"]) > 0.95
+    assert 0.7 < result.confidence.mean() <= 1
+
+
+def test_a_type_that_the_reference_lacks_is_unassigned(pair):
+    query, reference = pair
+    result = dc.map_to_reference(
+        query,
+        reference=reference[reference.obs["cell_type"] != "type 3"].copy(),
+        labels="cell_type",
+    )
+    expected = query.obs["cell_type"].astype(str).replace("type 3", "unassigned")
+    assert accuracy(result, expected) > 0.97
+
+
+def test_a_query_of_one_type(pair):
+    query, reference = pair
+    query = query[query.obs["cell_type"] == "type 1"].copy()
+    assert (
+        accuracy(dc.map_to_reference(query, reference=reference, labels="cell_type"), "type 1")
+        > 0.97
+    )
+
+
+def test_a_saved_reference_gives_the_same_labels_and_matches_by_symbol(pair):
+    query, reference = pair
+    reference.var["feature_name"] = reference.var_names
+    reference.var_names = [f"ENSG{n:011}" for n in range(reference.n_vars)]
+    reference.write_h5ad("ref.h5ad")
+    query.write_h5ad("query.h5ad")
+    succeeds("reference", "ref.h5ad", "--labels", "cell_type", "-o", "ref.npz")
+    succeeds("map", "query.h5ad", "--reference", "ref.npz", "-o", "saved.h5ad")
+    succeeds(
+        "map", "query.h5ad", "--reference", "ref.h5ad", "--labels", "cell_type", "-o", "direct.zarr"
+    )
+    saved = ad.read_h5ad("saved.h5ad").obs
+    assert saved.equals(ad.read_zarr("direct.zarr").obs)
+    assert (saved["mapped_label"].astype(str) == query.obs["cell_type"].astype(str)).mean() > 0.95
+    with np.load("ref.npz", allow_pickle=False) as arrays:
+        assert all(arrays[name].dtype != object for name in arrays)
+
+
+def test_too_little_overlap_shows_examples_from_both(pair):
+    query, reference = pair
+    query.var_names = [f"FBgn{n}" for n in range(query.n_vars)]
+    query.write_h5ad("query.h5ad")
+    reference.write_h5ad("ref.h5ad")
+    message = refusal(
+        "map", "query.h5ad", "--reference", "ref.h5ad", "--labels", "cell_type", "-o", "r.zarr"
+    )
+    assert "FBgn0" in message and "gene0" in message
+
+
+def test_missing_labels_and_one_cell_groups_in_the_reference(pair):
+    query, reference = pair
+    labels = reference.obs["cell_type"].cat.add_categories(["alone", "unused"]).copy()
+    labels.iloc[:50], labels.iloc[50] = None, "alone"
+    result = dc.map_to_reference(query, reference=reference, labels=labels)
+    assert accuracy(result, query.obs["cell_type"]) > 0.95
+    assert "unused" not in result.labels.categories
+
+
+@pytest.mark.parametrize(
+    ("reference", "query", "logistic", "removed"),
+    [
+        ("kang_ctrl", "kang_stim", 0.914, ["B", "B Activated"]),
+        ("baron_human1", "baron_human_quarter", 0.965, ["acinar"]),
+        ("tian_celseq2_5cl", "tian_dropseq_3cl", 1.0, ["H2228"]),
+        ("tian_celseq2_5cl", "tian_10x_3cl", 1.0, ["HCC827"]),
+    ],
+)
+def test_real_pairs(reference, query, logistic, removed):
+    reference, query = labelled(reference), labelled(query)
+    if "acinar" in removed:
+        query = query[query.obs["batch"] != "human1"].copy()
+    assert (
+        accuracy(
+            dc.map_to_reference(query, reference=reference, labels="label"), query.obs["label"]
+        )
+        >= logistic - 0.01
+    )
+    result = dc.map_to_reference(
+        query, reference=reference[~reference.obs["label"].isin(removed)].copy(), labels="label"
+    )
+    assert (result.labels[query.obs["label"].isin(removed)] == "unassigned").mean() >= 0.8
