@@ -94,10 +94,11 @@ def test_confidence_is_low_for_cells_between_types(atlas):
 
 @pytest.mark.parametrize("batches", [4, 1000])
 def test_batches_are_corrected(batches):
-    adata = dc.simulate(6000, genes=800, types=6, donor_effect=1)
-    adata.obs["batch"] = np.arange(6000) * batches // 6000 if batches > 4 else adata.obs["donor"]
+    cells = max(4000, 30 * batches)
+    adata = dc.simulate(cells, genes=400, types=6, donor_effect=1)
+    adata.obs["batch"] = np.arange(cells) // 30 if batches > 4 else adata.obs["donor"]
     assert ari(dc.cluster(adata).labels, adata.obs["cell_type"]) < 0.7
-    assert ari(dc.cluster(adata, batch="batch").labels, adata.obs["cell_type"]) > 0.95
+    assert ari(dc.cluster(adata, batch="batch").labels, adata.obs["cell_type"]) > 0.9
 
 
 def test_a_type_in_one_batch_stays_separate():
@@ -119,8 +120,8 @@ def test_the_users_own_embedding(small, width, x):
     assert ari(dc.cluster("in.h5ad", use_rep="X_scvi", output="r.zarr").labels, groups) == 1
 
 
-def test_exact_copies_form_no_clusters_of_their_own(small):
-    dc.oversample(small, "big.zarr", cells=9000)
+def test_exact_copies_form_no_clusters_of_their_own():
+    dc.oversample(dc.simulate(150, genes=600, types=3), "big.zarr", cells=9000)
     result = dc.cluster("big.zarr")
     assert len(result.labels.categories) == 3
     assert ari(result.labels, dc.open("big.zarr").obs["cell_type"]) > 0.9

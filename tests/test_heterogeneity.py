@@ -52,9 +52,9 @@ def test_many_tasks_and_many_groups(atlas, monkeypatch):
 
 def test_the_papers_figure_3():
     # Ten transcripts: two among three cells, and eight among two.
-    adata = ad.AnnData(np.array([[0.0], [1], [1], [2], [6]]))
+    adata = ad.AnnData(np.array([[0.0], [0], [2], [4], [4]]))
     row = dc.heterogeneity(adata, groupby=list("aaabb"), shrink=False).iloc[0]
-    assert row["inter_cluster"] == pytest.approx(0.33, abs=0.005)
+    assert list(row[PARTS]) == pytest.approx([0.55, 0.33, 0.22], abs=0.005)
 
 
 def test_missing_labels_unused_categories_and_one_cell_groups(small, capsys):

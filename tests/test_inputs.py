@@ -71,7 +71,7 @@ def test_scaled_data_alone_is_refused_and_layer_overrides(small):
 
 def test_several_inputs_are_one_data_set(atlas, clustered):
     for number, donor in enumerate(atlas.obs["donor"].cat.categories):
-        part = atlas[atlas.obs["donor"] == donor, :: -1 if number else 1].copy()
+        part = atlas[atlas.obs["donor"] == donor].copy()[:, :: -1 if number else 1].copy()
         part.obs_names = [f"barcode{n}" for n in range(part.n_obs)]
         write_tenx_folder(part, f"samples/s{number}/outs/filtered_feature_bc_matrix")
     obs = dc.cluster("samples/*").obs

@@ -36,10 +36,10 @@ def test_a_type_that_the_reference_lacks_is_unassigned(pair):
     query, reference = pair
     result = dc.map_to_reference(
         query,
-        reference=reference[reference.obs["cell_type"] != "type 3"].copy(),
+        reference=reference[reference.obs["cell_type"].cat.codes < 3].copy(),
         labels="cell_type",
     )
-    expected = query.obs["cell_type"].astype(str).replace("type 3", "unassigned")
+    expected = np.where(query.obs["cell_type"].cat.codes < 3, query.obs["cell_type"], "unassigned")
     assert accuracy(result, expected) > 0.97
 
 

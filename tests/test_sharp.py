@@ -10,6 +10,7 @@ from daskclust.maths import ensemble
 from daskclust.maths.rows import group_means, standardise_rows
 from daskclust.maths.sparse_projection import SparseProjections, block_sizes, default_dimensions
 from daskclust.maths.ward import Cuts, cut_tree, top_of_tree
+from daskclust.steps import sharp
 
 SETS = ["klein_subset", "tian_celseq2_5cl", "zeisel"]
 
@@ -93,11 +94,18 @@ def test_projections_are_very_sparse_with_unit_variance():
     assert abs(entries.mean()) < 0.005
 
 
-def test_sorted_cells_are_shuffled_across_blocks():
-    adata = dc.simulate(900, genes=1500, types=3)
-    adata = adata[np.argsort(adata.obs["cell_type"].to_numpy())].copy()
-    result = dc.cluster(adata, method="sharp", block_size=300, projections=5, k=3, log="always")
-    assert ari(result.labels, adata.obs["cell_type"]) > 0.95
+def test_blocks_are_drawn_from_the_whole_input(atlas, monkeypatch):
+    blocks, cluster_block = [], sharp._ClusterBlock.__call__
+
+    def spy(self, number, ranks):
+        blocks.append(ranks)
+        return cluster_block(self, number, ranks)
+
+    monkeypatch.setattr(sharp._ClusterBlock, "__call__", spy)
+    result = dc.cluster(atlas, method="sharp", block_size=600, k=6, log="always")
+    assert sorted(np.concatenate(blocks)) == list(range(2400))
+    assert all(np.bincount(ranks // 600).min() > 110 for ranks in blocks)
+    assert ari(result.labels, atlas.obs["cell_type"]) > 0.6
 
 
 def test_the_cluster_range_is_kept(atlas):

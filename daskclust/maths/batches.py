@@ -15,7 +15,8 @@ from daskclust.maths.rows import (
 
 SOFTNESS = 0.1
 DIVERSITY = 2.0
-RIDGE = 2.0
+RIDGE = 3.0
+SLACK = 0.05
 ROUNDS = 8
 BALANCING_STEPS = 4
 CELLS_PER_CLUSTER = 30
@@ -47,11 +48,12 @@ def _balanced_memberships(
     """Soft clusters, with a penalty on a batch that has more than its share of one."""
     closeness = softmax(rows @ centres.T * np.float32(2 / SOFTNESS))
     shares = np.bincount(batch_of)[:, None] / len(rows)
+    slack = np.minimum(SLACK * shares * len(rows) / len(centres), 1)  # small batches count too
     memberships, penalty = closeness, np.zeros((len(members), len(centres)), np.float32)
     for _ in range(BALANCING_STEPS):
         observed = np.array([memberships[rows].sum(axis=0) for rows in members])
         expected = shares * observed.sum(axis=0)
-        wanted = DIVERSITY * np.log((expected + 1) / (observed + 1))
+        wanted = DIVERSITY * np.log((expected + slack) / (observed + slack))
         penalty += (wanted - penalty).astype(np.float32) / (1 + DIVERSITY)  # undamped, it swings
         memberships = closeness * np.exp(penalty)[batch_of]
         memberships /= memberships.sum(axis=1, keepdims=True)

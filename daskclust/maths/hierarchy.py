@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from daskclust.maths.joining import size_weight
-from daskclust.maths.rows import TILE_ROWS, squared_distances
+from daskclust.maths.rows import TILE_ROWS, group_sums, indicator, squared_distances
 from daskclust.maths.ward import cut_tree
 
 LEVEL_STEP = 2  # the fine level has this many times the clusters
@@ -40,11 +40,14 @@ class Tree:
     def fine_count(self, count: int) -> int:
         return min(LEVEL_STEP * count, len(self.sizes))
 
-    def rivals(self, count: int) -> np.ndarray:
-        """Which leaves compete, in the embedding, for the cells of each leaf."""
+    def contest(self, count: int) -> tuple[np.ndarray, np.ndarray]:
+        """The centroids of `count` clusters, and which of them the embedding can tell apart."""
         level, natural = self.level(count), self.level(self.natural_count)
+        sums = group_sums(self.centroids * self.sizes[:, None], level, count)
         siblings = (self.families[:, None] == self.families) & (natural[:, None] != natural)
-        return (level[:, None] != level) & ~siblings
+        members = indicator(level, count)
+        rivals = (members @ (members @ ~siblings).T > 0) & ~np.eye(count, dtype=bool)
+        return (sums / np.bincount(level, self.sizes)[:, None]).astype(np.float32), rivals
 
 
 def nested_linkage(

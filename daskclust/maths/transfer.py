@@ -4,11 +4,14 @@ import numpy as np
 from scipy import sparse
 
 from daskclust.maths.counts import group_totals, scale_to_total
-from daskclust.maths.rows import unit_rows
+from daskclust.maths.rows import squared_distances, unit_rows
 
 INVERSE_PENALTY = 10.0
-POOR_FIT = 0.65  # of the best-fitting query type's
+# A fit is a cosine; these two are shares of the best fit among the query's types.
+POOR_FIT, GOOD_FIT = 2 / 3, 0.8
 POOR_LONE_FIT = 0.35
+FAR = 2.2  # times the squared distance of the farthest type that fits well
+STEADY_PROFILE_CELLS = 30
 
 
 def fit_classifier(scores: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -27,28 +30,46 @@ def profiles(counts: sparse.csr_matrix, labels: np.ndarray, count: int) -> np.nd
     return unit_rows(np.sqrt(group_totals(scale_to_total(counts, 1), labels, count)))
 
 
-def unmatched_types(
+def _centres(
     query: np.ndarray, sizes: np.ndarray, reference: np.ndarray, matches: np.ndarray
-) -> np.ndarray:
-    """Which of the query's types are unlike the reference type that most of their cells chose.
-
-    Distance alone cannot tell, since a platform moves every type. So each side is centred on the
-    types that do match, and the two profiles must point the same way from there.
-    """
-    matched = reference[matches]
-    if len(set(matches)) == 1:  # nothing to centre on but the reference itself
-        centre = reference.mean(axis=0)
-        fit = (unit_rows(query - centre) * unit_rows(matched - centre)).sum(axis=1)
-        return fit < max(POOR_LONE_FIT, POOR_FIT * fit.max())
-    trust = np.ones(len(query))
+) -> tuple[np.ndarray, np.ndarray]:
+    """The middle of the types that match well, in the query and in the reference."""
+    if len(set(matches)) == 1:  # one match cannot tell a shift from a different type
+        return reference.mean(axis=0), reference.mean(axis=0)
+    trust, matched = np.ones(len(query)), reference[matches]
     for _ in range(3):
         best = np.zeros(len(reference))
         np.maximum.at(best, matches, trust)
         # Each reference type counts once, shared among the query types that chose it.
         weights = trust * sizes / np.bincount(matches, trust * sizes)[matches] * best[matches]
-        weights /= weights.sum()
-        fit = (unit_rows(query - weights @ query) * unit_rows(matched - weights @ matched)).sum(
-            axis=1
-        )
+        centres = weights @ query / weights.sum(), weights @ matched / weights.sum()
+        fit = (unit_rows(query - centres[0]) * unit_rows(matched - centres[1])).sum(axis=1)
         trust = np.maximum(fit / max(fit.max(), 1e-9), 0.01) ** 4
-    return fit < max(POOR_LONE_FIT, POOR_FIT * fit.max())
+    return centres
+
+
+def unmatched_types(
+    query: np.ndarray, sizes: np.ndarray, reference: np.ndarray, chances: np.ndarray
+) -> np.ndarray:
+    """Which of the query's types are like no reference type, nor a blend of their likeliest two.
+
+    Distance alone cannot tell, since a platform moves every type. So each side is centred on the
+    types that do match, and two profiles must point the same way from there.
+    """
+    scale = (
+        np.vstack([query, reference]).mean(axis=0) + 0.005
+    ) ** -0.25  # a few genes hold most counts
+    query, reference = query * scale, reference * scale
+    first, second = np.argsort(-chances, axis=1)[:, :2].T
+    query_centre, centre = _centres(query, sizes, reference, first)
+    directions = unit_rows(query - query_centre)
+    fit = (directions @ unit_rows(reference - centre).T).max(axis=1)
+    for share in 0.2, 0.4, 0.6, 0.8:
+        blend = np.sqrt(share * reference[first] ** 2 + (1 - share) * reference[second] ** 2)
+        fit = np.maximum(fit, (directions * unit_rows(blend - centre)).sum(axis=1))
+    distance, good = (
+        squared_distances(query - query_centre, reference - centre).min(axis=1),
+        fit >= GOOD_FIT * fit.max(),
+    )
+    far = ~good & (distance > FAR * distance[good].max(initial=0)) & (sizes >= STEADY_PROFILE_CELLS)
+    return far | (fit < max(POOR_LONE_FIT, POOR_FIT * fit.max()))

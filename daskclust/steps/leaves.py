@@ -73,6 +73,6 @@ def rate_cells(
     run: Run, embedded: DenseRows, rows: np.ndarray, labels: np.ndarray, tree: Tree, count: int
 ) -> np.ndarray:
     """Each kept cell's margin, when the tree is cut into `count` clusters."""
-    step = _Margins(embedded, tree.centroids, tree.rivals(count))
-    items = per_span(len(rows), rows, labels)
+    step = _Margins(embedded, *tree.contest(count))
+    items = per_span(len(rows), rows, tree.level(count).astype(np.int16)[labels])
     return np.concatenate(run.map("Rating cells", step, items, len(rows), checkpoint=False))

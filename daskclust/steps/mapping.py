@@ -10,6 +10,7 @@ from daskclust.maths.entropic import Groups, Objective, optimise_memberships
 from daskclust.maths.entropy import Shrinkage, top_genes
 from daskclust.maths.joining import Prototypes, find_prototypes, fine_count, neighbour_count
 from daskclust.maths.rows import (
+    group_means,
     nearest,
     reassign,
     sample_per_group,
@@ -97,7 +98,7 @@ def _fit(
     scale = np.float32(1 / np.sqrt(max(variances.sum(), 1e-30)))
     known_scores, scores = np.split(scores * scale, [len(labels)])
     weights, intercepts = fit_classifier(known_scores, labels)
-    chosen, rows = (scores @ weights + intercepts).argmax(axis=1), unit_rows(scores)
+    chances, rows = softmax(scores @ weights + intercepts), unit_rows(scores)
     fine = reassign(rows, nearest(rows, seed_centres(rows, fine_count(len(rows)), rng)), 5)
     prototypes = find_prototypes(
         scores, rows, fine, find_neighbours(run, rows, neighbour_count(len(rows)))
@@ -105,13 +106,12 @@ def _fit(
     present, types = np.unique(
         prototypes.types[nearest(rows, prototypes.centres)], return_inverse=True
     )
-    matches = np.array([np.bincount(chosen[types == own]).argmax() for own in range(len(present))])
     unmatched = np.zeros(prototypes.types.max() + 1, bool)
     unmatched[present] = unmatched_types(
         profiles(query, types, len(present)),
         np.bincount(types),
         profiles(known, labels, labels.max() + 1),
-        matches,
+        group_means(chances, types, len(present)),
     )
     embedding = Embedding(projection.scaled(np.full(len(variances), scale)))
     return _Model(embedding, weights, intercepts, prototypes, unmatched)

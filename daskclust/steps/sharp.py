@@ -10,7 +10,7 @@ from scipy import sparse
 from daskclust.errors import InputError
 from daskclust.maths.counts import scale_to_total, with_values
 from daskclust.maths.ensemble import MOST_CENTROIDS, Centroids, cluster_projection, smetac, wmetac
-from daskclust.maths.rows import standardise_rows
+from daskclust.maths.rows import number_by_appearance, standardise_rows
 from daskclust.maths.sparse_projection import SparseProjections, block_sizes, default_dimensions
 from daskclust.maths.ward import Cuts, cut_tree, top_of_tree, ward_tree
 from daskclust.steps.embed import Kept, span_rows
@@ -79,9 +79,16 @@ class _ClusterBlock:
             self.project(self.features.take(ranks[a:b])) for a, b in ranges(0, len(ranks), step)
         ]
         projected, cut = np.concatenate(pieces, axis=1), (self.count, self.fewest, self.most)
-        labels, votes = wmetac([cluster_projection(rows, *cut) for rows in projected], *cut)
+        means = np.ascontiguousarray(projected.mean(axis=0))
+        # Exact copies have a perfect silhouette, so each set of them counts as one cell.
+        copy_of = number_by_appearance(
+            np.unique(means.view(f"V{means[0].nbytes}"), return_inverse=True)[1].ravel()
+        )
+        first = np.unique(copy_of, return_index=True)[1]
+        found = wmetac([cluster_projection(rows[first], *cut) for rows in projected], *cut)
+        labels, votes = (values[copy_of] for values in found)
         self.store.save(f"blocks/{number}", (labels.astype(np.int16), votes.astype(np.float16)))
-        return Centroids.of(projected.mean(axis=0), labels, self.most_centroids)
+        return Centroids.of(means, labels, self.most_centroids)
 
 
 @dataclass(frozen=True)
@@ -140,9 +147,9 @@ def cluster_sharp(
     )
     centroids = run.reduce("Clustering blocks", step, list(enumerate(blocks)), total)
 
-    if k or len(blocks) == 1:
+    if k or len(blocks) == 1 or len(cells.distinct) == 1:
         rows = standardise_rows(centroids.means.astype(float))
-        tree, count = ward_tree(rows @ rows.T), k or len(rows)
+        tree, count = ward_tree(rows @ rows.T), k or min(len(rows), len(cells.distinct))
     else:
         fewest = settings.min_clusters or (
             int(np.clip(total // 10_000, 2, 10)) if total < 10**6 else 2

@@ -33,8 +33,11 @@ def stored_matrix(container: Container, root: Any, path: str) -> tuple[Matrix, s
     rows = cells if layout.startswith("csr") else genes
     if indptr.shape[0] != rows + 1 or indptr[0] != 0 or not 0 <= indptr[rows] <= nonzeros:
         raise InputError(f"{path} in {container.location} is damaged: its indptr is wrong.")
-    if indptr[rows] == 0 < nonzeros:
-        raise InputError(f"{container.location} lacks a chunk of {path}/indptr. Copy it again.")
+    if container.kind != "hdf5":
+        # A chunk of indptr is rightly absent only where the rows are empty.
+        lengths = np.diff(indptr[:].astype(np.int64), append=nonzeros)
+        if lengths.min() < 0 or lengths.max() > cells + genes - rows or lengths[-1]:
+            container.stamp(indptr)
     kind = StoredCsr if layout.startswith("csr") else StoredCsc
     return kind(container, path, (cells, genes), nonzeros), stamp
 
