@@ -12,7 +12,6 @@ if TYPE_CHECKING:
     from anndata import AnnData
 
 TYPES_PER_LINEAGE = 3
-MEDIAN_DEPTH = 1500
 
 
 def simulate(
@@ -20,6 +19,7 @@ def simulate(
     *,
     genes: int = 2000,
     types: int = 6,
+    depth: float = 1500,
     donors: int = 4,
     donor_effect: float = 0.0,
     seed: int = 0,
@@ -27,7 +27,8 @@ def simulate(
     """UMI counts sorted by donor, with obs["cell_type"] and obs["donor"].
 
     Types come in lineages of three, and the nth type is n times as rare as the first.
-    `donor_effect` is the spread of each donor's log fold changes; 0.6 is strong.
+    `depth` is the median total of a cell. `donor_effect` is
+    the spread of each donor's log fold changes; 0.6 is strong.
     """
     from anndata import AnnData
 
@@ -53,7 +54,7 @@ def simulate(
         rates = np.exp(
             profiles[kind[rows]] + shifts[donor[rows]] + rng.normal(size=(len(rows), 4)) @ states
         )
-        depths = MEDIAN_DEPTH * rng.lognormal(0, 0.3, len(rows))
+        depths = depth * rng.lognormal(0, 0.3, len(rows))
         blocks.append(
             sparsify(rng.poisson(rates * (depths / rates.sum(axis=1))[:, None]).astype(np.float32))
         )

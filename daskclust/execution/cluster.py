@@ -5,6 +5,7 @@ import pickle
 import time
 import uuid
 import zlib
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import contextmanager
@@ -42,6 +43,8 @@ class ClusterRunner(Runner):
         self._client, self._wait, self._tend = client, wait, tend
         self._counted = self._staffed = time.monotonic()
         self._workers: dict[str, int] = client.nthreads()
+        self._load: Counter[str] = Counter()
+        self._assigned: dict[str, str] = {}
 
     @property
     def threads(self) -> int:
@@ -74,6 +77,22 @@ class ClusterRunner(Runner):
             self._check()
             raise
 
+    def _submit_task(self, step: Any, item: Any, **options: Any) -> Any:
+        """To the least busy worker. Dask would prefer the one that holds `step`, and idle the rest."""
+        if not self._workers:
+            return super()._submit_task(step, item, **options)
+        worker = min(self._workers, key=lambda name: self._load[name] / self._workers[name])
+        future = super()._submit_task(
+            step, item, workers=[worker], allow_other_workers=True, **options
+        )
+        self._load[worker] += 1
+        self._assigned[future.key] = worker
+        return future
+
+    def _task_done(self, future: Any) -> None:
+        if worker := self._assigned.pop(future.key, None):
+            self._load[worker] -= 1
+
     def _share(self, step: Any) -> Any:
         """Built by tasks, which the scheduler can repeat; scattered data dies with its worker."""
         packed = zlib.compress(pickle.dumps(step, protocol=5), 1)
@@ -104,6 +123,11 @@ class ClusterRunner(Runner):
 
     def compute(self, delayed: Sequence[Any]) -> list[Any]:
         return [self._result(future) for future in self._client.compute(list(delayed))]
+
+    def await_workers(self, count: int) -> None:
+        while len(self._workers) < count:
+            time.sleep(0.01)
+            self._check()
 
     def on_each_worker(self, function: Callable[..., Any], *arguments: Any) -> dict[str, Any]:
         """Each worker's answer or error. One that is busy or frozen is not waited for."""

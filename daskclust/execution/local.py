@@ -33,7 +33,7 @@ _ENVIRONMENT = {
     "MKL_NUM_THREADS": "1",
     # Blocks are allocated and freed all the time; returning each to the system costs page faults.
     "MALLOC_MMAP_THRESHOLD_": str(2**25),
-    "MALLOC_TRIM_THRESHOLD_": str(2**27),
+    "MALLOC_TRIM_THRESHOLD_": str(2**30),
     "MALLOC_ARENA_MAX": "1",
 }
 
@@ -94,6 +94,10 @@ def local_runner(reporter: Reporter, count: int) -> Iterator[Runner]:
 
         from daskclust.execution.cluster import ClusterRunner
 
+        # Its workers are killed, not asked to leave, and what goes wrong is raised by the run.
+        logger = logging.getLogger("distributed")
+        stack.callback(logger.setLevel, logger.level)
+        logger.setLevel(logging.CRITICAL)
         with dask.config.set(CONFIG):
             cluster = distributed.LocalCluster(
                 n_workers=0,
@@ -108,4 +112,6 @@ def local_runner(reporter: Reporter, count: int) -> Iterator[Runner]:
             client = distributed.Client(cluster, set_as_default=False)
             stack.callback(client.close)
         stack.callback(workers.stop)  # first, so that the scheduler waits for nobody
-        yield ClusterRunner(reporter, client, START_SECONDS, workers.replace_dead)
+        runner = ClusterRunner(reporter, client, START_SECONDS, workers.replace_dead)
+        runner.await_workers(count)
+        yield runner

@@ -2,13 +2,14 @@
 
 import functools
 import queue
+import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Any
 
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController
 
 from daskclust.errors import RunError
 from daskclust.execution.progress import Reporter
@@ -16,6 +17,12 @@ from daskclust.version import __version__
 
 FAN_IN = 8
 POLL_SECONDS = 1.0
+
+
+@functools.lru_cache(1)
+def _thread_pools(modules: int) -> ThreadpoolController:
+    """Finding them takes milliseconds, and only an import can add one."""
+    return ThreadpoolController()
 
 
 class _OneBlasThread:
@@ -27,7 +34,7 @@ class _OneBlasThread:
     def __enter__(self) -> None:
         with self._lock:
             if self._users == 0:
-                self._limits = threadpool_limits(1)
+                self._limits = _thread_pools(len(sys.modules)).limit(limits=1)
             self._users += 1
 
     def __exit__(self, *error: object) -> None:
@@ -63,8 +70,14 @@ class Runner:
     def threads(self) -> int:
         raise NotImplementedError
 
-    def _submit(self, function: Callable[..., Any], *arguments: Any, priority: int) -> Any:
+    def _submit(self, function: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
         raise NotImplementedError
+
+    def _submit_task(self, step: Any, item: Any, **options: Any) -> Any:
+        return self._submit(run_task, __version__, step, item, **options)
+
+    def _task_done(self, future: Any) -> None:
+        """Called once for each task from `_submit_task`."""
 
     def _share(self, step: Any) -> Any:
         """What to pass to every task in place of `step`."""
@@ -102,15 +115,14 @@ class Runner:
         running: dict[int, Any] = {}
         with self.reporter.stage(label, len(items), cells) as advance:
             while running or sent < len(items):
-                while sent < len(items) and len(running) < 2 * self.threads + 2:
-                    future = self._submit(
-                        run_task, __version__, shared, items[sent], priority=-sent
-                    )
+                while sent < len(items) and len(running) < 2 * self.threads:
+                    future = self._submit_task(shared, items[sent], priority=-sent)
                     future.add_done_callback(lambda _, number=sent: done.put(number))
                     running[sent] = future
                     sent += 1
                 number = self._next_done(done)
                 future = running.pop(number)
+                self._task_done(future)
                 if future.cancelled() or future.exception() is not None:
                     self._result(future)
                 advance()
@@ -163,7 +175,7 @@ class ThreadRunner(Runner):
     def threads(self) -> int:
         return self._threads
 
-    def _submit(self, function: Callable[..., Any], *arguments: Any, priority: int) -> Any:
+    def _submit(self, function: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
         return self._pool.submit(function, *arguments)
 
     def compute(self, delayed: Sequence[Any]) -> list[Any]:

@@ -23,13 +23,21 @@ def exact_floats(values: np.ndarray) -> np.ndarray:
     return narrow if exact else np.ascontiguousarray(values, np.float64)
 
 
+@kernel
+def _count_misfits(values: np.ndarray) -> tuple[int, int]:
+    beyond_byte = beyond_word = 0
+    for at in range(len(values)):
+        beyond_byte += values[at] >= 2**8
+        beyond_word += (
+            (values[at] < 0) | (values[at] >= 2**16) | (values[at] != np.floor(values[at]))
+        )
+    return beyond_byte, beyond_word
+
+
 def narrowest_dtype(values: np.ndarray) -> np.dtype:
     """The smallest dtype that holds these floats exactly."""
-    if len(values) == 0:
-        return np.dtype(np.uint8)
-    if values.min() >= 0 and values.max() < 2**16 and (values == np.floor(values)).all():
-        return np.min_scalar_type(int(values.max()))
-    return values.dtype
+    beyond_byte, beyond_word = _count_misfits(values)
+    return values.dtype if beyond_word else np.dtype(np.uint16 if beyond_byte else np.uint8)
 
 
 def sparsify(dense: np.ndarray) -> sparse.csr_matrix:

@@ -89,17 +89,14 @@ def nested_linkage(
 def margins(
     rows: np.ndarray, own: np.ndarray, centres: np.ndarray, rivals: np.ndarray
 ) -> np.ndarray:
-    """0 for a row at or beyond the border with its nearest rival, rising to 1 well inside."""
-    apart, found = squared_distances(centres, centres), np.empty(len(rows))
-    barred = np.where(rivals, 0, np.inf).astype(np.float32)
+    """0 for a row at or beyond the border with any rival, rising to 1 well inside."""
+    apart, found = squared_distances(centres, centres) + np.float32(1e-12), np.empty(len(rows))
     for start in range(0, len(rows), TILE_ROWS):
         tile = slice(start, start + TILE_ROWS)
-        distances = squared_distances(rows[tile], centres)
-        cells = np.arange(len(distances))
-        inside = distances[cells, own[tile]]
-        distances += barred[own[tile]]
-        rival = distances.argmin(axis=1)
-        found[tile] = (distances[cells, rival] - inside) / (apart[own[tile], rival] + 1e-12)
+        distances, mine = squared_distances(rows[tile], centres), own[tile]
+        # 1 at a row's own centre, 0 halfway to the other.
+        leads = (distances - distances[np.arange(len(mine)), mine, None]) / apart[mine]
+        found[tile] = leads.min(axis=1, where=rivals[mine], initial=np.inf)
     return np.tanh(2.5 * np.maximum(found, 0))
 
 

@@ -24,7 +24,7 @@ from daskclust.steps.run import Run, Span, per_span
 from daskclust.steps.split import split_clusters
 from daskclust.storage.dense import SpanRows
 
-BLOCK_CLUSTERS = 40
+BLOCK_CLUSTERS = 25
 CELLS_PER_BLOCK_CLUSTER = 6
 LEAST_PROJECTED_WIDTH = 32
 FEWEST_SAMPLED = 20  # of each fine cluster, however rare

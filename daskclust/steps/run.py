@@ -15,7 +15,8 @@ from daskclust.storage.location import retrying
 from daskclust.storage.workstore import WorkStore
 
 T = TypeVar("T")
-BLOCK_CELLS = 1000
+BLOCK_CELLS = 500  # hclust costs each cell in proportion to this
+SPAN_CELLS = 1000
 
 
 @dataclass(frozen=True)
@@ -38,8 +39,8 @@ def even_spans(start: int, stop: int, most: int) -> list[Span]:
 
 def spans_of(cells: int) -> list[Span]:
     """Spans follow from the number of cells alone, so workers and memory cannot change a result."""
-    blocks = max(min(cells // 24_000, 8), min(cells // 300_000, 32), 1)
-    return even_spans(0, cells, blocks * BLOCK_CELLS)
+    multiple = max(min(cells // 24_000, 8), min(cells // 300_000, 32), 1)
+    return even_spans(0, cells, multiple * SPAN_CELLS)
 
 
 def per_span(cells: int, *arrays: np.ndarray | None, long: bool = False) -> list[tuple[Any, ...]]:

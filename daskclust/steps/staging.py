@@ -10,7 +10,7 @@ from scipy import sparse
 from daskclust.maths.counts import column_places, take_columns
 from daskclust.steps.run import Run, Span, per_span
 from daskclust.storage.location import Location
-from daskclust.storage.matrix import Matrix, RowMatrix, ScatteredMatrix, ranges, stack
+from daskclust.storage.matrix import Matrix, RowMatrix, ScatteredMatrix, ranges
 from daskclust.storage.memory import DaskMatrix, Held, place_chunk
 from daskclust.storage.rowstore import Part, RowStore, write_part
 from daskclust.storage.stacked import Stacked
@@ -48,11 +48,11 @@ def write_parts(
     parts, pending = list[Part](), list[sparse.csr_matrix]()
 
     def flush() -> None:
-        rows = stack(pending, pending[0].shape[1])
-        pending.clear()
         first = parts[-1].stop if parts else start
+        stop = first + sum(rows.shape[0] for rows in pending)
         # The name holds both ends, so a part is never mistaken for one cut elsewhere.
-        parts.append(write_part(root, f"{key}/{first}-{first + rows.shape[0]}", first, rows))
+        parts.append(write_part(root, f"{key}/{first}-{stop}", first, *pending))
+        pending.clear()
 
     for piece in pieces:
         if piece.shape[0]:

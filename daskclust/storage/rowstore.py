@@ -3,6 +3,7 @@
 A part is one object: its int64 indptr, then a (gene, value) record for each nonzero.
 """
 
+import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -26,13 +27,21 @@ class Part:
     record: np.dtype
 
 
-def write_part(root: Location, key: str, start: int, rows: sparse.csr_matrix) -> Part:
-    gene_type = np.uint16 if rows.shape[1] <= 2**16 else np.int32
-    record = np.dtype([("gene", gene_type), ("value", narrowest_dtype(rows.data))])
-    records = np.empty(rows.nnz, record)
-    records["gene"], records["value"] = rows.indices, rows.data
-    (root / key).write([rows.indptr.astype(np.int64).view(np.uint8), records.view(np.uint8)])
-    return Part(key, start, start + rows.shape[0], rows.nnz, record)
+def write_part(root: Location, key: str, start: int, *pieces: sparse.csr_matrix) -> Part:
+    gene_type = np.uint16 if pieces[0].shape[1] <= 2**16 else np.int32
+    value_type = np.result_type(*{narrowest_dtype(piece.data) for piece in pieces})
+    record = np.dtype([("gene", gene_type), ("value", value_type)])
+    indptr = np.concatenate([[0], *(np.diff(piece.indptr) for piece in pieces)]).cumsum(
+        dtype=np.int64
+    )
+
+    def packed(piece: sparse.csr_matrix) -> np.ndarray:
+        records = np.empty(piece.nnz, record)
+        records["gene"], records["value"] = piece.indices, piece.data
+        return records.view(np.uint8)
+
+    (root / key).write(itertools.chain([indptr.view(np.uint8)], map(packed, pieces)))
+    return Part(key, start, start + len(indptr) - 1, int(indptr[-1]), record)
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,96 @@
+"""Run a command as a user would, and measure its whole process tree."""
+
+import os
+import resource
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import anndata as ad
+import h5py
+import numpy as np
+import pandas as pd
+import psutil
+import zarr
+
+WORK = Path(os.environ.get("DASKCLUST_BENCHMARK_WORK", Path(__file__).parent / "work"))
+DASKCLUST = [sys.executable, "-m", "daskclust"]
+PEER_PACKAGES = {
+    "brisc": ["brisc"],
+    "crest": ["crest-sc"],
+    "illico": ["illico"],
+    "scanpy": ["scanpy", "igraph", "pynndescent<0.6"],
+    "scranpy": ["scranpy"],
+}
+
+
+@dataclass(frozen=True)
+class Cost:
+    seconds: float
+    cpu_seconds: float
+    peak_gb: float
+
+
+def warm(path: Path) -> None:
+    """Read an input once, so that whoever runs first is not the one to pay for the disk."""
+    for file in [path] if path.is_file() else path.rglob("*"):
+        if file.is_file():
+            with open(file, "rb", buffering=0) as stream:
+                while stream.read(2**24):
+                    pass
+
+
+def measure(*command: object) -> Cost:
+    """Memory is the largest sum of resident sets, so shared libraries count once a process."""
+    before, start, peak = resource.getrusage(resource.RUSAGE_CHILDREN), time.perf_counter(), 0
+    process = subprocess.Popen([str(word) for word in command], stdout=subprocess.DEVNULL)
+    tree, polls = [psutil.Process(process.pid)], 0
+    while process.poll() is None:
+        with suppress(psutil.Error):
+            if polls % 10 == 0:
+                tree[1:] = tree[0].children(recursive=True)
+            peak = max(peak, sum(member.memory_info().rss for member in tree))
+        polls += 1
+        time.sleep(0.03)
+    seconds, after = time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN)
+    if process.returncode:
+        raise subprocess.CalledProcessError(process.returncode, process.args)
+    cpu = after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
+    return Cost(round(seconds, 1), round(cpu, 1), round(peak / 1e9, 2))
+
+
+def peer(name: str) -> list[str]:
+    """The command that runs a peer's recipes, in an environment of its own, made if need be."""
+    folder = WORK / "peers" / name
+    if not (folder / "ready").exists():
+        subprocess.check_call([sys.executable, "-m", "venv", folder])
+        packages = [*PEER_PACKAGES[name], "anndata", "scikit-learn"]
+        subprocess.check_call([folder / "bin/python", "-m", "pip", "install", "-q", *packages])
+        (folder / "ready").touch()
+    return [str(folder / "bin/python"), "-W", "ignore", str(Path(__file__).with_name("peers.py"))]
+
+
+def column(path: Path, key: str) -> np.ndarray:
+    root = zarr.open_group(path, mode="r") if path.is_dir() else h5py.File(path)
+    return pd.Categorical(ad.io.read_elem(root[f"obs/{key}"])).codes
+
+
+def accuracy(truth: np.ndarray, found: np.ndarray) -> dict[str, float]:
+    """ARI, and the mean over true types of each one's F1 with its best cluster."""
+    from sklearn.metrics import adjusted_rand_score
+    from sklearn.metrics.cluster import contingency_matrix
+
+    shared = contingency_matrix(truth, found)
+    best = (2 * shared / np.add.outer(shared.sum(axis=1), shared.sum(axis=0))).max(axis=1)
+    return {
+        "ari": adjusted_rand_score(truth, found),
+        "f1": best.mean(),
+        "clusters": shared.shape[1],
+    }
+
+
+def show(rows: list[dict[str, object]] | pd.DataFrame) -> None:
+    print(pd.DataFrame(rows).round(3).to_string(), end="\n\n", flush=True)

@@ -1,0 +1,114 @@
+"""The peers' own recipes, at their defaults. Run by the other scripts, in each peer's environment.
+
+Usage: peers.py RECIPE INPUT OUTPUT.npy [INPUT OUTPUT.npy ...]
+"""
+
+import sys
+from pathlib import Path
+
+import numpy as np
+
+GENES = 2000
+
+
+def load(path: str):
+    import anndata
+
+    if Path(path).is_dir():
+        import scanpy
+
+        samples = sorted(Path(path).iterdir())
+        return anndata.concat([scanpy.read_10x_mtx(s) for s in samples], index_unique="-")
+    return anndata.read_h5ad(path)
+
+
+def brisc(path: str):
+    from brisc import SingleCell
+
+    data = SingleCell(path, num_threads=-1).skip_qc()
+    data = data.hvg(num_genes=min(GENES, len(data.var))).normalize()
+    return data.pca().neighbors().shared_neighbors().cluster().obs["cluster"].to_numpy()
+
+
+def crest(path: str):
+    from crest import pp, read_h5ad, tl
+
+    data = read_h5ad(path)
+    pp.normalize_total(data, target_sum=1e4)
+    pp.log1p(data)
+    pp.highly_variable_genes(data, n_top_genes=GENES, flavor="seurat")
+    pp.scale(data, max_value=10)
+    tl.pca(data, n_comps=50)
+    pp.neighbors(data, n_neighbors=15)
+    tl.leiden(data)
+    return data.obs["leiden"]
+
+
+def scranpy(path: str):
+    import scranpy as scran
+
+    counts = load(path).X.T
+    factors = scran.center_size_factors(np.asarray(counts.sum(axis=0), float).ravel())
+    logged = scran.normalize_counts(counts, factors)
+    residuals = scran.model_gene_variances(logged)["statistics"]["residual"]
+    variable = logged[scran.choose_highly_variable_genes(residuals, top=GENES), :]
+    graph = scran.build_snn_graph(scran.run_pca(variable)["components"])
+    return scran.cluster_graph(graph)["membership"]
+
+
+def _logged(path: str):
+    import scanpy
+
+    data = load(path)
+    data.X = data.X.astype(np.float32, copy=False)
+    scanpy.pp.normalize_total(data)
+    scanpy.pp.log1p(data)
+    return scanpy, data
+
+
+def scanpy(path: str):
+    sc, data = _logged(path)
+    sc.pp.highly_variable_genes(data, n_top_genes=min(GENES, data.n_vars))
+    sc.pp.pca(data, n_comps=min(50, data.n_obs - 1))
+    sc.pp.neighbors(data)
+    sc.tl.leiden(data, flavor="igraph", n_iterations=2)
+    return data.obs["leiden"]
+
+
+def scanpy_genes(path: str):
+    sc, data = _logged(path)
+    return sc.pp.highly_variable_genes(data, n_top_genes=GENES, inplace=False)["highly_variable"]
+
+
+def scanpy_markers(path: str):
+    sc, data = _logged(path)
+    sc.tl.rank_genes_groups(data, "label", method="wilcoxon")
+    return data.uns["rank_genes_groups"]["names"][0].tolist()
+
+
+def scanpy_pseudobulk(path: str):
+    import scanpy as sc
+
+    return sc.get.aggregate(load(path), "label", "sum").obs_names
+
+
+def illico_markers(path: str):
+    from illico import asymptotic_wilcoxon
+
+    data = load(path)
+    depths = np.add.reduceat(data.X.data, data.X.indptr[:-1])
+    data.X.data *= (1e4 / depths).repeat(np.diff(data.X.indptr))
+    return [len(asymptotic_wilcoxon(data, is_log1p=False, group_keys="label", n_threads=2))]
+
+
+if __name__ == "__main__":
+    for source, target in zip(sys.argv[2::2], sys.argv[3::2]):
+        try:
+            np.save(
+                target,
+                np.unique(
+                    np.asarray(globals()[sys.argv[1]](source)).astype(str), return_inverse=True
+                )[1],
+            )
+        except (ValueError, RuntimeError) as error:
+            print(f"{sys.argv[1]} failed on {Path(source).name}: {error}"[:200], file=sys.stderr)
