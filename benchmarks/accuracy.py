@@ -26,7 +26,7 @@ def score(adata: ad.AnnData, **options: object) -> dict[str, float]:
 
 
 def error_auroc(truth: np.ndarray, result: dc.Result) -> float:
-    """How well confidence ranks the cells that agree with their cluster's majority above the rest."""
+    """How well confidence tells the cells that agree with their cluster's majority."""
     found = result.labels.codes
     right = truth == pd.Series(truth).groupby(found).transform(lambda x: x.mode()[0])
     return roc_auc_score(right, result.confidence) if (~right).sum() >= 15 else np.nan

@@ -98,7 +98,8 @@ def test_a_script_without_a_main_guard_gets_a_loopback_cluster(atlas_path, clust
     import psutil
 
     Path("script.py").write_text(
-        f"import daskclust as dc\nprint('started')\ndc.cluster({str(atlas_path)!r}, workers=2, output='r.zarr')\n"
+        "import daskclust as dc\nprint('started')\n"
+        f"dc.cluster({str(atlas_path)!r}, workers=2, output='r.zarr')\n"
     )
     process = psutil.Popen([sys.executable, "script.py"], stdout=subprocess.PIPE, text=True)
     addresses, children = set(), set()
@@ -172,8 +173,9 @@ def test_passing_storage_errors_are_retried(atlas_path, clustered, monkeypatch):
     monkeypatch.setattr(location, "RETRY_PAUSES", (0,) * 4)
     failed = set()
     for name in "write", "read", "read_ranges":
+        real = getattr(location.Location, name)
 
-        def once(self, *arguments, name=name, real=getattr(location.Location, name)):
+        def once(self, *arguments, name=name, real=real):
             if (name, self) not in failed and not (name != "write" and len(failed) % 5):
                 failed.add((name, self))
                 raise OSError(errno.EIO, "Input/output error")

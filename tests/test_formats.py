@@ -163,7 +163,7 @@ def test_anndata_objects(atlas, atlas_path, clustered):
         dc.open(atlas_path),
     ):
         pd.testing.assert_frame_equal(dc.cluster(data).obs, clustered.obs)
-    assert (atlas.X != before).nnz == 0
+    assert (before != atlas.X).nnz == 0
 
 
 def test_a_backed_view(atlas, atlas_path):

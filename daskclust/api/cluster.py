@@ -1,41 +1,31 @@
 """`cluster`: from counts to clusters."""
 
-from dataclasses import dataclass, field, fields
+from dataclasses import fields
 from typing import Any, Literal, Unpack
 
 import numpy as np
 import pandas as pd
 
-from daskclust.api.keys import gene_weights, missing_as_group
+from daskclust.api.keys import gene_weights
+from daskclust.api.methods import Found, Job, find_leaves, needs_for
 from daskclust.api.options import Options, Path
-from daskclust.api.outcome import gene_names, make_result, spread
+from daskclust.api.outcome import gene_table, make_result, spread
 from daskclust.api.result import EMBEDDING, ENDINGS, Result, check_level
-from daskclust.api.session import Session, needs_of
+from daskclust.api.session import Session
 from daskclust.errors import InputError, require_at_least, unknown
-from daskclust.execution.plan import Needs
-from daskclust.steps.atlas import AtlasSettings, cluster_atlas
-from daskclust.steps.embed import Kept
-from daskclust.steps.imputation import check_imputable, imputation_bytes
-from daskclust.steps.leaves import Leaves, grow_tree
-from daskclust.steps.scec import ScecSettings, cluster_scec
-from daskclust.steps.selection import BATCH_GROUPS, informative_genes
-from daskclust.steps.sharp import SharpSettings, cluster_sharp
-from daskclust.steps.staging import copy_genes, make_readable
+from daskclust.steps.atlas import AtlasSettings
+from daskclust.steps.imputation import check_imputable
+from daskclust.steps.leaves import grow_tree
+from daskclust.steps.scec import ScecSettings
+from daskclust.steps.selection import BATCH_GROUPS
+from daskclust.steps.sharp import SharpSettings
+from daskclust.steps.staging import make_readable
 from daskclust.steps.survey import Filter, Survey, heterogeneity_of, survey
 from daskclust.storage.dataset import NoCountsError, open_embedding
-from daskclust.storage.dense import DenseRows
 from daskclust.storage.stacked import Stacked
 
 METHODS: dict[str, Any] = {"atlas": AtlasSettings, "sharp": SharpSettings, "scec": ScecSettings}
 MOST_CLUSTERS = 2000
-
-
-@dataclass(frozen=True)
-class _Found:
-    leaves: Leaves
-    genes: np.ndarray
-    obsm: dict[str, DenseRows] = field(default_factory=dict)
-    uns: dict[str, Any] = field(default_factory=dict)
 
 
 def cluster(
@@ -87,58 +77,41 @@ def cluster(
     )
     require_at_least(2, dimensions=dimensions, block_size=block_size)
     tuning = {
-        "genes": genes, "projections": projections, "dimensions": dimensions, "block_size": block_size,
-        "min_clusters": min_clusters, "max_clusters": max_clusters, "cpm": cpm, "log": log,
-        "impute": impute or None, "threshold": threshold, "starts": starts, "greedy": greedy or None,
+        "genes": genes, "projections": projections, "dimensions": dimensions,
+        "block_size": block_size, "min_clusters": min_clusters, "max_clusters": max_clusters,
+        "cpm": cpm, "log": log, "impute": impute or None, "threshold": threshold,
+        "starts": starts, "greedy": greedy or None,
     }  # fmt: skip
     settings = _method_settings(method, tuning, batch=batch, use_rep=use_rep, weights=weights)
     with Session(data, options, output, ENDINGS) as session:
         _check_count(k, len(session.rows))
-        batches = None if batch is None else _batches(session, batch)
-        rep, rep_stamp = open_embedding(session.cells, use_rep) if use_rep else (None, "")
-        has_counts = rep is None or _has_counts(session)
-        matrix = session.counts.matrix if has_counts or rep is None else rep
         if method == "scec":
             session.counts.require_counts("--method scec")
         if impute:
             check_imputable(len(session.rows))
+        batches = None if batch is None else session.group_numbers(batch, "batch")
         by_gene = None if weights is None else gene_weights(session.counts.var, weights)
-        stamps = has_counts and session.counts.stamp, rep_stamp
-        needs = _needs(matrix, settings, len(session.rows), k, batches)
-        run = session.start(needs, "cluster", stamps, settings, k, resolution, batches, by_gene)
+        rep, rep_stamp = open_embedding(session.cells, use_rep) if use_rep else (None, "")
+        has_counts = rep is None or _has_counts(session)
+        matrix = rep if rep and not has_counts else session.counts.matrix
+        run = session.start(
+            needs_for(matrix, settings, len(session.rows), k, batches),
+            *("cluster", has_counts and session.counts.stamp, rep_stamp),
+            *(settings, k, resolution, batches, by_gene),
+        )
 
         rep = rep and make_readable(run, "embedding", rep)
-        if has_counts or rep is None:
-            surveyed = session.survey(
-                None if batches is None else batches % BATCH_GROUPS, only_cells=True
-            )
-            var = gene_names(session.counts.var)
-            heterogeneity = heterogeneity_of(run, surveyed, surveyed.shrinkage)
-            var["heterogeneity"] = np.where(
-                session.counts.shared & session.counts.are_counts, heterogeneity, np.nan
-            )
-        else:
-            every = np.ones(rep.genes, bool)
-            surveyed = survey(run, rep, session.rows, every, ~every, Filter())
-            var, heterogeneity = pd.DataFrame({"heterogeneity": np.empty(0)}), np.empty(0)
+        surveyed, heterogeneity, var = _survey(session, batches, None if has_counts else rep)
         _check_count(k, len(surveyed.distinct), "distinct ")
         batches = None if batches is None else surveyed.kept(batches)
-
-        if isinstance(settings, SharpSettings):
-            found = _sharp(session, surveyed, settings, k)
-        elif isinstance(settings, ScecSettings):
-            count = k or _natural_count(session, surveyed, heterogeneity, resolution)
-            found = _scec(
-                session, surveyed, var["heterogeneity"].to_numpy(), settings, count, by_gene
-            )
-        else:
-            found = _atlas(session, surveyed, heterogeneity, settings, k, batches, rep)
+        job = Job(session, surveyed, heterogeneity, k, resolution, batches, rep, by_gene)
+        found = find_leaves(job, settings)
 
         var["selected"] = np.isin(np.arange(len(var)), found.genes)
         parameters = {"method": method, "use_rep": use_rep, **vars(settings)}
-        parameters["batch"] = batch if batch is None or isinstance(batch, str) else "(given labels)"
+        parameters["batch"] = batch if isinstance(batch, str | None) else "(given labels)"
         result = _uncut(session, surveyed, found, var, parameters, has_counts)
-        del surveyed, found
+        del job, surveyed, found
         # scEC has already been solved for the number of clusters that the resolution asks for.
         result = result.cut_on(run, k, 1.0 if method == "scec" else resolution)
         result.uns["parameters"]["resolution"] = resolution
@@ -165,15 +138,6 @@ def _check_count(k: int | None, cells: int, kind: str = "") -> None:
         raise InputError(f"k is {k:,}; the limit is {MOST_CLUSTERS:,}.")
 
 
-def _batches(session: Session, key: Any) -> np.ndarray | None:
-    labels = session.keys.groups(key, session.rows)
-    if missing := int((labels.codes < 0).sum()):
-        session.reporter.note(f"{missing:,} cells have no batch; they are taken as one more batch.")
-    # Numbered by appearance, so that the order of the categories cannot change the result.
-    numbers = pd.factorize(missing_as_group(labels))[0].astype(np.int16)
-    return numbers if numbers.any() else None
-
-
 def _has_counts(session: Session) -> bool:
     try:
         return bool(session.counts)
@@ -183,79 +147,23 @@ def _has_counts(session: Session) -> bool:
         return False
 
 
-def _needs(
-    matrix: Stacked, settings: Any, cells: int, k: int | None, batches: np.ndarray | None
-) -> Needs:
-    if isinstance(settings, SharpSettings):
-        block = settings.block_cells(cells, k)
-        width = (settings.projections or 15) * (settings.dimensions or 600)
-        return needs_of(matrix, task=12 * block**2 + 8 * block * width)
-    if isinstance(settings, ScecSettings) and settings.impute:
-        return needs_of(matrix, imputation_bytes(cells), imputation_bytes(cells))
-    offsets = 0 if batches is None else 20_000 * (int(batches.max()) + 1)
-    return needs_of(matrix, 10 * offsets, 3 * offsets)
-
-
-def _atlas(
-    session: Session,
-    surveyed: Survey,
-    heterogeneity: np.ndarray,
-    settings: AtlasSettings,
-    k: int | None = None,
-    batches: np.ndarray | None = None,
-    rep: Stacked | None = None,
-) -> _Found:
-    run, rows = session.run, surveyed.rows
-    if rep is None:
-        shared = session.counts.shared
-        genes = run.remember(
-            "Genes",
-            lambda: informative_genes(surveyed, heterogeneity, shared, batches, settings.genes),
-        )
-        features = copy_genes(run, "the selected genes", session.matrix, rows, genes)
-    else:
-        genes, features = (
-            np.empty(0, int),
-            copy_genes(run, "the embedding", rep, rows, np.arange(rep.genes)),
-        )
-    kept = Kept(features, rep is None, rows, surveyed.distinct, batches)
-    return _Found(cluster_atlas(run, kept, len(session.cells), settings, k), genes)
-
-
-def _sharp(session: Session, surveyed: Survey, settings: SharpSettings, k: int | None) -> _Found:
-    genes = np.flatnonzero(session.counts.shared)
-    features = copy_genes(session.run, "cells to shuffle", session.matrix, surveyed.rows, genes)
-    kept = Kept(features, True, surveyed.rows, surveyed.distinct, None)
-    return _Found(cluster_sharp(session.run, kept, len(session.cells), settings, k), genes)
-
-
-def _natural_count(
-    session: Session, surveyed: Survey, heterogeneity: np.ndarray, resolution: float
-) -> int:
-    clusters = _atlas(session, surveyed, heterogeneity, AtlasSettings()).leaves.clusters.max() + 1
-    return int(np.clip(round(clusters * resolution), 1, min(len(surveyed.distinct), MOST_CLUSTERS)))
-
-
-def _scec(
-    session: Session,
-    surveyed: Survey,
-    heterogeneity: np.ndarray,
-    settings: ScecSettings,
-    count: int,
-    weights: np.ndarray | None,
-) -> _Found:
-    found = cluster_scec(
-        session.run, surveyed, heterogeneity, len(session.cells), settings, count, weights
-    )
-    return _Found(
-        found.leaves, found.genes, {"X_membership": found.memberships}, {"scec": found.scores}
-    )
+def _survey(
+    session: Session, batches: np.ndarray | None, only_rep: Stacked | None
+) -> tuple[Survey, np.ndarray, pd.DataFrame]:
+    """The first read, with I(g) and the result's var; of the embedding, if there are no counts."""
+    if only_rep is not None:
+        every, none = np.ones(only_rep.genes, bool), np.empty(0)
+        surveyed = survey(session.run, only_rep, session.rows, every, ~every, Filter())
+        return surveyed, none, pd.DataFrame({"heterogeneity": none})
+    surveyed = session.survey(None if batches is None else batches % BATCH_GROUPS, only_cells=True)
+    heterogeneity = heterogeneity_of(session.run, surveyed, surveyed.shrinkage)
+    return surveyed, heterogeneity, gene_table(session.counts, heterogeneity)
 
 
 def _uncut(
     session: Session,
     surveyed: Survey,
-    found: _Found,
+    found: Found,
     var: pd.DataFrame,
     parameters: dict[str, Any],
     has_counts: bool,

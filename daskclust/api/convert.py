@@ -132,7 +132,7 @@ def _embeddings(session: Session) -> Iterator[tuple[str, Stacked]]:
                 yield key, embedding
                 continue
         session.reporter.note(
-            f"obsm[{key!r}] is not copied: it is not a dense array of finite numbers in every input."
+            f"obsm[{key!r}] is not copied: only dense, finite arrays that all inputs have are."
         )
 
 

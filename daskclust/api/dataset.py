@@ -13,7 +13,9 @@ from daskclust.api.session import Opened, Session, needs_of
 from daskclust.errors import InputError, listing, redact
 from daskclust.execution.plan import local_plan
 from daskclust.steps.run import spans_of
-from daskclust.storage.matrix import RowMatrix, StoredCsr, StoredDense
+from daskclust.storage.dataset import Chosen
+from daskclust.storage.matrix import RowMatrix
+from daskclust.storage.source import Source
 from daskclust.storage.stacked import Stacked
 
 if TYPE_CHECKING:
@@ -78,43 +80,36 @@ class Dataset(Opened):
         )
 
     def __repr__(self) -> str:
-        cells, counts, settings = self._session.cells, self._counts, self._session.settings
+        cells, counts = self._session.cells, self._counts
         lines = [f"{self.shape[0]:,} cells by {self.shape[1]:,} genes"]
-        for source, chosen in list(zip(cells.sources, counts.chosen))[:MOST_LISTED]:
-            matrix = chosen.layer.matrix
-            layout = {StoredCsr: "CSR, read in place", StoredDense: "dense, read in place"}.get(
-                type(matrix)
-            )
-            layout = layout or (
-                "in memory"
-                if isinstance(matrix, RowMatrix)
-                else "sorted by cell once, in the work store"
-            )
-            lines += [
-                f"{source}: {source.format}, {matrix.shape[0]:,} cells by {matrix.shape[1]:,} features",
-                f"  matrices: {listing(source.layers)}",
-                f"  would use: {chosen.name} ({chosen.units.name}), {matrix.nonzeros:,} stored values, {layout}",
-                f"  obsm: {listing(source.embeddings)}",
-            ]
-        if len(cells.sources) > MOST_LISTED:
-            lines.append(
-                f"and {len(cells.sources) - MOST_LISTED:,} more inputs; all use: {counts.description}"
-            )
+        lines += map(_describe, cells.sources[:MOST_LISTED], counts.chosen)
+        if (more := len(cells.sources) - MOST_LISTED) > 0:
+            lines.append(f"and {more:,} more inputs; all use: {counts.description}")
         if not counts.shared.all():
             lines.append(f"genes in all inputs: {counts.shared.sum():,}")
         lines += [f"genes: {listing(counts.var.index, 3)}", f"obs: {listing(cells.columns, 40)}"]
+        lines.append(f"plan: {len(spans_of(self.shape[0])):,} tasks a pass, on {self._place()}")
+        return "\n".join(lines)
+
+    def _place(self) -> str:
+        resources = self._session.settings.resources
+        if external := resources.external():
+            return redact(f"the cluster {external}")
         try:
-            external = settings.resources.external()
-            plan = (
-                redact(f"the cluster {external}")
-                if external
-                else local_plan(settings.resources, needs_of(counts.matrix))
-            )
+            return str(local_plan(resources, needs_of(self._counts.matrix)))
         except InputError as error:
-            plan = f"too little memory. {error}"
-        return "\n".join(
-            [*lines, f"plan: {len(spans_of(self.shape[0])):,} tasks a pass, on {plan}"]
-        )
+            return f"too little memory. {error}"
+
+
+def _describe(source: Source, chosen: Chosen) -> str:
+    matrix = chosen.layer.matrix
+    how = "read in place" if isinstance(matrix, RowMatrix) else "copied once to the work store"
+    return (
+        f"{source}: {source.format}, {source.cells:,} cells by {matrix.shape[1]:,} features\n"
+        f"  matrices: {listing(source.layers)}\n"
+        f"  would use: {chosen.name} ({chosen.units.name}), {matrix.nonzeros:,} values, {how}\n"
+        f"  obsm: {listing(source.embeddings)}"
+    )
 
 
 def open(data: Any, **options: Unpack[Options]) -> Dataset:

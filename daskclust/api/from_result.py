@@ -50,7 +50,7 @@ def cut(
     output: Path | None = None,
     **options: Unpack[Options],
 ) -> Result:
-    """Cut a Result, or the path of one, at another level: exactly `k` clusters, or `resolution` times as many."""
+    """`Result.cut` of a Result or its path, which can also run on a cluster and be written."""
     with _run_on(result, output, options) as (uncut, run, target):
         return uncut.cut_on(run, k, resolution).delivered(run, target)
 

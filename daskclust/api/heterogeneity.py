@@ -5,7 +5,7 @@ from typing import Any, Unpack
 import numpy as np
 import pandas as pd
 
-from daskclust.api.keys import gene_weights, missing_as_group
+from daskclust.api.keys import gene_weights
 from daskclust.api.options import Options, Path
 from daskclust.api.session import Session, needs_of
 from daskclust.errors import InputError, require_at_least
@@ -59,7 +59,7 @@ def heterogeneity(
     with Session(data, options, output, (".csv",)) as session:
         counts, rows = session.counts, session.rows
         counts.require_counts("Heterogeneity")
-        groups = None if groupby is None else _groups(session, groupby)
+        groups = None if groupby is None else session.group_numbers(groupby, "group")
         by_gene = np.ones(len(counts.var)) if weights is None else gene_weights(counts.var, weights)
         if impute:
             check_imputable(len(rows))
@@ -113,13 +113,6 @@ def heterogeneity(
         if session.output:
             write_csv(table, session.output)
         return table
-
-
-def _groups(session: Session, key: Any) -> np.ndarray:
-    labels = session.keys.groups(key, session.rows)
-    if missing := int((labels.codes < 0).sum()):
-        session.reporter.note(f"{missing:,} cells have no label; they are taken as one more group.")
-    return missing_as_group(labels)
 
 
 def _totals(values: np.ndarray, inter: np.ndarray, weights: np.ndarray) -> dict[Any, Any]:

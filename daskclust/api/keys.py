@@ -108,11 +108,6 @@ def conditions(where: Any) -> dict[str, list[str]]:
     return found
 
 
-def missing_as_group(labels: pd.Categorical) -> np.ndarray:
-    """Group numbers, with one more for the cells that have no label."""
-    return np.where(labels.codes < 0, len(labels.categories), labels.codes.astype(np.int16))
-
-
 def gene_weights(var: pd.DataFrame, weights: Any) -> np.ndarray:
     """w(g) for every gene, from a mapping or a CSV file with the columns gene and weight."""
     if isinstance(weights, str | os.PathLike):

@@ -8,11 +8,17 @@ import numpy as np
 import pandas as pd
 
 from daskclust.api.options import Options, Path
-from daskclust.api.outcome import gene_names, make_result, spread
+from daskclust.api.outcome import gene_table, make_result, spread
 from daskclust.api.result import EMBEDDING, ENDINGS, Result
 from daskclust.api.session import Session, needs_of
 from daskclust.errors import InputError, listing, unknown
-from daskclust.steps.mapping import UNASSIGNED, balanced_sample, map_atlas, map_scec
+from daskclust.steps.mapping import (
+    SAMPLE_NONZEROS,
+    UNASSIGNED,
+    balanced_sample,
+    map_atlas,
+    map_scec,
+)
 from daskclust.steps.staging import copy_genes
 from daskclust.steps.survey import heterogeneity_of
 from daskclust.storage.dense import DenseRows
@@ -40,7 +46,7 @@ _FOR_BOTH = (
 def save_reference(data: Any, output: Path, *, labels: Any, **options: Unpack[Options]) -> None:
     """Save what `map_to_reference` needs of a labelled data set as a small .npz.
 
-    It holds each label's gene totals and the counts of about 10,000 cells, without their names.
+    It holds each label's gene totals and the counts of up to 10,000 cells, without their names.
     """
     with Session(data, options, output, (".npz",)) as session:
         assert session.output is not None
@@ -65,7 +71,7 @@ def map_to_reference(
     Args:
         query: A path, URL or pattern, an AnnData, or a list of them.
         reference: Labelled data in any such form, or an .npz from `save_reference`.
-        labels: The reference's obs column, or a Result of it. `result=` belongs to the reference too.
+        labels: The reference's obs column, or a Result of it. `result=` is the reference's too.
         method: "atlas" says "unassigned" for types that the reference lacks; "scec" is the paper's.
         output: Also write the result to this .zarr or .h5ad.
     """
@@ -107,8 +113,7 @@ def map_to_reference(
                 mapped.confidence, surveyed.rows, cells, np.nan, np.float32
             ),
         }
-        var = gene_names(counts.var)
-        var["heterogeneity"] = np.where(counts.shared & counts.are_counts, heterogeneity, np.nan)
+        var = gene_table(counts, heterogeneity)
         var["selected"] = np.isin(np.arange(len(var)), mapped.genes)
         obsm: dict[str, DenseRows] = {EMBEDDING: mapped.embedded} if mapped.embedded else {}
         parameters = {
@@ -144,7 +149,10 @@ def _summarise(session: Session, key: Any) -> Reference:
         )
     extra = 24 * len(labels.categories) * len(counts.var)
     run = session.start(
-        needs_of(counts.matrix, extra, extra), "reference", counts.stamp, labels.codes
+        needs_of(counts.matrix, extra + 16 * SAMPLE_NONZEROS, extra),
+        "reference",
+        counts.stamp,
+        labels.codes,
     )
     labelled = labels.codes >= 0
     if not labelled.all():
@@ -155,7 +163,9 @@ def _summarise(session: Session, key: Any) -> Reference:
     )
     if len(used) < 2:
         raise InputError("A reference needs at least two labels.")
-    drawn, genes = balanced_sample(groups, run.stream("reference")), np.flatnonzero(counts.shared)
+    detected = surveyed.histogram.moment(0).sum() / len(groups)
+    drawn = balanced_sample(groups, detected, run.stream("reference"))
+    genes = np.flatnonzero(counts.shared)
     sample = copy_genes(
         run, "a sample of the reference", session.matrix, surveyed.rows[drawn], genes
     )
@@ -188,7 +198,7 @@ def _match_genes(var: pd.DataFrame, usable: np.ndarray, reference: Reference) ->
     if shared < max(min(FEWEST_SHARED_GENES, smaller / 2), smaller / 20):
         raise InputError(
             f"The query and the reference share only {shared} genes. The query's are like "
-            f"{listing(var.index[:3])}; the reference's, {listing(reference.ids[:3])}. Give both the "
-            "same kind of ids, or symbols in var['feature_name']."
+            f"{listing(var.index[:3])}; the reference's, {listing(reference.ids[:3])}. Give "
+            "both the same kind of ids, or symbols in var['feature_name']."
         )
     return places

@@ -9,6 +9,7 @@ from daskclust.api.keys import conditions
 from daskclust.api.result import Result
 from daskclust.api.session import Session
 from daskclust.steps.survey import REASONS, Survey
+from daskclust.storage.dataset import Counts
 from daskclust.storage.dense import DenseRows
 from daskclust.storage.result_file import FORMAT_VERSION
 from daskclust.storage.source import ID_COLUMNS, SYMBOL_COLUMNS
@@ -23,8 +24,12 @@ def spread(values: np.ndarray, rows: np.ndarray, cells: int, absent: Any, dtype:
     return everyone
 
 
-def gene_names(var: pd.DataFrame) -> pd.DataFrame:
-    return var[[name for name in (*ID_COLUMNS, *SYMBOL_COLUMNS) if name in var]].copy()
+def gene_table(counts: Counts, heterogeneity: np.ndarray) -> pd.DataFrame:
+    """The genes' names, with I(g) where it is that of counts."""
+    names = counts.var[[name for name in (*ID_COLUMNS, *SYMBOL_COLUMNS) if name in counts.var]]
+    return names.assign(
+        heterogeneity=np.where(counts.shared & counts.are_counts, heterogeneity, np.nan)
+    )
 
 
 def make_result(

@@ -26,7 +26,7 @@ def pseudobulk(
 
     Args:
         data: A path, URL or pattern, an AnnData, or a list of them.
-        groupby: A list of obs columns and Results, or one of them. Cells that lack a value are left out.
+        groupby: Obs columns and Results, or one of them. Cells that lack a value are left out.
         output: Also write it to this .h5ad or .zarr.
     """
     from anndata import AnnData

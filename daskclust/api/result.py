@@ -36,7 +36,7 @@ _MEASURED = ("total_counts", "detected_genes", "mito_fraction", "source", "sourc
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Result:
-    """Labels for every input cell. Names and embeddings stay in storage until they are asked for."""
+    """Labels for every input cell. Names and embeddings stay in storage until asked for."""
 
     names: CellNames
     columns: dict[str, Any]
@@ -81,8 +81,8 @@ class Result:
         rows = _positions(obs.index, adata.obs_names)
         if (rows < 0).any():
             raise InputError(
-                f"The result has no single cell named {listing(adata.obs_names[rows < 0][:3])}. Its "
-                f"names are like {listing(obs.index[:3])}."
+                f"The result has no single cell named {listing(adata.obs_names[rows < 0][:3])}. "
+                f"Its names are like {listing(obs.index[:3])}."
             )
         for key, values in obs.items():
             if not (key in _MEASURED and key in adata.obs):
@@ -110,8 +110,8 @@ class Result:
         count = tree.count_for(k, resolution)
         if count > len(tree.sizes):
             raise InputError(
-                f"{count} clusters were asked for, but the tree has only {len(tree.sizes)} distinct "
-                "groups of cells. Ask for fewer or, if this is a cut, run `cluster -k` instead."
+                f"{count} clusters were asked for, but the tree has only {len(tree.sizes)} "
+                "leaves. Ask for fewer or, if this is a cut, run `cluster -k` instead."
             )
         counts = {
             "cluster": count,
@@ -148,7 +148,7 @@ class Result:
             self.delivered(run, output)
 
     def delivered(self, run: Run, output: Output | None, run_name: str = "") -> "Result":
-        """The end of a run: announced, written if there is an output, and from then on read there."""
+        """The end of a run: announced and, if there is an output, written and then read there."""
         if output is None:
             run.note(repr(self))
             return self
@@ -174,7 +174,8 @@ class Result:
         groups = int(np.count_nonzero(np.bincount(codes[codes >= 0])))
         left_out = f", {len(codes) - kept:,} left out" if kept < len(codes) else ""
         method = self.uns["parameters"]["method"]
-        return f"{kept:,} cells in {groups} {kind}{'s' * (groups != 1)} by the {method} method{left_out}"
+        found = f"{groups} {kind}{'s' * (groups != 1)}"
+        return f"{kept:,} cells in {found} by the {method} method{left_out}"
 
     def _repr_html_(self) -> str:
         table = self.summary().to_html(float_format="{:.2f}".format, max_rows=20)

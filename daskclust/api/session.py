@@ -190,6 +190,15 @@ class Session:
             self.cells.source_numbers()[rows] if find_droplets else None,
         )
 
+    def group_numbers(self, key: Any, noun: str) -> np.ndarray:
+        """The group of each of `rows`, with one more group for the cells that have no value."""
+        labels = self.keys.groups(key, self.rows)
+        if missing := int((labels.codes < 0).sum()):
+            self.reporter.note(
+                f"{missing:,} cells have no label; they are taken as one more {noun}."
+            )
+        return labels.codes.astype(np.int16) % np.int16(len(labels.categories) + 1)
+
     def filtered_rows(self) -> np.ndarray:
         """The rows that pass --where and the filters; only filters need a read."""
         return self.rows if self.settings.filter == Filter() else self.survey().rows

@@ -214,7 +214,7 @@ def dot_plot(markers: pd.DataFrame, top: int = 3) -> Figure:
 
 @_styled
 def heterogeneity(genes: pd.DataFrame, cells: int) -> Figure:
-    """I(g) against mean expression (scEC's Figure 2), from the table of `daskclust.heterogeneity`."""
+    """I(g) against mean expression (scEC's Figure 2), from `daskclust.heterogeneity`."""
     seen = genes[(genes["total_counts"] > 0) & genes["heterogeneity"].notna()]
     x, y = np.log10(seen["total_counts"] / cells), seen["heterogeneity"] / np.log(max(cells, 2))
     selected = seen["selected"] if "selected" in seen else pd.Series(False, seen.index)

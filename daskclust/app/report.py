@@ -100,7 +100,7 @@ def _explained(genes: pd.DataFrame) -> str:
     if not len(used) or not used["heterogeneity"].sum() > 0:
         return ""
     share = used["inter_cluster"].sum() / used["heterogeneity"].sum()
-    return f"The clusters explain {share:.0%} of the heterogeneity of the {len(used):,} selected genes."
+    return f"The clusters explain {share:.0%} of the heterogeneity of {len(used):,} chosen genes."
 
 
 def _cluster_table(

@@ -78,7 +78,7 @@ class ClusterRunner(Runner):
             raise
 
     def _submit_task(self, step: Any, item: Any, **options: Any) -> Any:
-        """To the least busy worker. Dask would prefer the one that holds `step`, and idle the rest."""
+        """To the least busy worker. Dask would send all to the one that holds `step`."""
         if not self._workers:
             return super()._submit_task(step, item, **options)
         worker = min(self._workers, key=lambda name: self._load[name] / self._workers[name])

@@ -1,4 +1,4 @@
-"""SHARP's very sparse random projections (Li, Hastie and Church, 2006), and its blocks."""
+"""SHARP's very sparse random projections (Li et al., 2006), and its blocks."""
 
 import math
 from dataclasses import dataclass

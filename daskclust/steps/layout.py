@@ -9,7 +9,7 @@ from daskclust.maths.rows import members_by_group, sample_per_group
 from daskclust.steps.run import Run, Span, per_span
 from daskclust.storage.dense import DenseRows, read_rows
 
-SAMPLE_CELLS = 8000
+SAMPLE_CELLS = 5000
 FEWEST_SAMPLED = 30
 ANCHORS = 3
 

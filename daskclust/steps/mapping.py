@@ -32,6 +32,7 @@ from daskclust.storage.rowstore import RowStore
 
 UNASSIGNED = -1
 SAMPLE_CELLS = 10_000
+SAMPLE_NONZEROS = 20_000_000
 FEWEST_SAMPLED = 30
 REFERENCE_GENES, QUERY_GENES, SCEC_GENES = 2000, 1000, 1000
 SCEC_STEPS = 200
@@ -45,10 +46,13 @@ class Mapped:
     embedded: SpanRows | None = None
 
 
-def balanced_sample(labels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """About SAMPLE_CELLS cells: all of each small group, and equally many of the large ones."""
+def balanced_sample(
+    labels: np.ndarray, genes_per_cell: float, rng: np.random.Generator
+) -> np.ndarray:
+    """All the cells of each small group, and equally many of each large one."""
     sizes = np.sort(np.bincount(labels))
-    room = (SAMPLE_CELLS - np.r_[0, sizes.cumsum()[:-1]]) // np.arange(len(sizes), 0, -1)
+    wanted = min(SAMPLE_CELLS, int(SAMPLE_NONZEROS / genes_per_cell))
+    room = (wanted - np.r_[0, sizes.cumsum()[:-1]]) // np.arange(len(sizes), 0, -1)
     return sample_per_group(labels, max(int(room.max()), FEWEST_SAMPLED), rng)
 
 

@@ -1,4 +1,4 @@
-"""scEC's entropic clustering (Casey, Fliege, Sanchez-Garcia and MacArthur, 2023), out of core."""
+"""scEC's entropic clustering, out of core."""
 
 from dataclasses import dataclass
 from typing import Any

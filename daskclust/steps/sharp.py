@@ -1,4 +1,4 @@
-"""SHARP as published (Wan, Kim and Won, 2020)."""
+"""SHARP as published."""
 
 from dataclasses import dataclass, replace
 from functools import partial

@@ -1,0 +1,46 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+TOOLS := $(CURDIR)/.tools
+
+.PHONY: demo test lint test-servers test-wheel
+
+demo: $(VENV)/installed
+	$(BIN)/daskclust demo
+
+test: $(VENV)/installed-test
+	$(BIN)/pytest -q -n 2
+
+lint: $(VENV)/installed-test
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# Needs micromamba, for MinIO and a Kubernetes API server.
+test-servers: $(VENV)/installed-test $(TOOLS)/installed
+	DASKCLUST_TOOLS=$(TOOLS) $(BIN)/pytest -q -m servers
+
+# The tests against the built wheel, in a clean environment of $(PYTHON).
+test-wheel:
+	rm -rf dist
+	$(PYTHON) -m venv dist/venv
+	dist/venv/bin/pip wheel -q --no-deps -w dist .
+	dist/venv/bin/pip install -q "$$(echo dist/*.whl)[test]"
+	dist/venv/bin/pytest -q -n 2
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/installed: pyproject.toml | $(BIN)/python
+	$(BIN)/pip install -q -e .
+	touch $@
+
+$(VENV)/installed-test: pyproject.toml | $(BIN)/python
+	$(BIN)/pip install -q -e ".[test,lint,s3,tls]"
+	touch $@ $(VENV)/installed
+
+$(TOOLS)/installed: | $(BIN)/python
+	micromamba create -q -y -p $(TOOLS) -c conda-forge minio-server etcd kubernetes-server kubernetes-client
+	$(BIN)/pip install -q --no-deps --target $(TOOLS)/operator dask-kubernetes
+	touch $@

@@ -1,0 +1,16 @@
+# From the top of the repository: docker build -f deploy/Dockerfile -t daskclust .
+FROM python:3.11-slim-bookworm
+
+COPY deploy/requirements.txt /src/
+RUN pip install --no-cache-dir --no-deps -r /src/requirements.txt
+COPY pyproject.toml README.md LICENSE /src/
+COPY daskclust /src/daskclust
+# The image ships without bytecode for the standard library, which would slow every start.
+RUN pip install --no-cache-dir --no-deps /src && pip check \
+    && python -m compileall -q -x '/(test|tests|site-packages)/' /usr/local/lib/python3.11
+
+# /tmp is the only place written to, so the root file system can be read-only.
+ENV HOME=/tmp NUMBA_CACHE_DIR=/tmp/numba
+WORKDIR /tmp
+USER 10001:10001
+ENTRYPOINT ["daskclust"]

@@ -1,0 +1,25 @@
+# The one file to edit. Then: kubectl apply -k deploy/job (or deploy/operator).
+# Put the bucket's credentials, as environment variables, in a Secret named daskclust-storage.
+apiVersion: kustomize.config.k8s.io/v1alpha1
+kind: Component
+
+images:
+  - name: daskclust
+    newName: registry.example.com/daskclust
+    newTag: 0.1.0
+
+configMapGenerator:
+  - name: daskclust
+    literals:
+      - INPUT=s3://my-bucket/atlas.zarr
+      - OUTPUT=s3://my-bucket/clusters.zarr
+      - WORKERS=2
+      # More options for `daskclust cluster`, such as: --batch donor
+      - OPTIONS=
+      # A worker that is silent for this long is given up on, and its tasks run elsewhere.
+      - DASK_DISTRIBUTED__SCHEDULER__WORKER_TTL=60s
+    options:
+      disableNameSuffixHash: true
+
+resources:
+  - network-policy.yaml

@@ -1,0 +1,70 @@
+"""The manual's examples run, and its links lead somewhere."""
+
+import re
+import shlex
+import shutil
+from pathlib import Path
+
+import pytest
+from support import real, succeeds
+
+import daskclust as dc
+from daskclust.app.cli import commands
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def run_examples(page):
+    """Every Python block, and every `daskclust` line of a shell block. Returns how many ran."""
+    ran, names = 0, {}
+    for language, block in re.findall(r"```(sh|python)\n(.*?)```", page.read_text("utf-8"), re.S):
+        if language == "python":
+            exec(block, names)
+            ran += 1
+            continue
+        for line in block.replace("\\\n", " ").splitlines():
+            if line.startswith("daskclust ") and not line.startswith("daskclust demo"):
+                succeeds(*shlex.split(line, comments=True)[1:])
+                ran += 1
+    return ran
+
+
+@pytest.fixture(autouse=True)
+def small_maps(monkeypatch):
+    monkeypatch.setattr("daskclust.steps.layout.SAMPLE_CELLS", 300)
+
+
+@pytest.mark.parametrize("data", ["simulated", "real"])
+def test_the_tutorial(atlas, data):
+    for name, rows in ("kang_ctrl.h5ad", slice(1200)), ("kang_stim.h5ad", slice(1200, None)):
+        if data == "real":
+            shutil.copyfile(real(f"labelled/{name}"), name)
+        else:
+            atlas[rows].write_h5ad(name)
+    assert run_examples(ROOT / "docs/tutorial.md") == 10
+    assert (
+        dc.read_result("t_cells.zarr").labels.notna().sum()
+        == dc.read_result("clusters.zarr").labels.isin(["1", "2"]).sum()
+    )
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/reference.md"])
+def test_other_examples(atlas, page):
+    atlas.write_h5ad("atlas.h5ad")
+    assert run_examples(ROOT / page) > 0
+
+
+def test_links_and_options_exist():
+    options = {
+        name
+        for c in commands.commands.values()
+        for p in c.params
+        for name in p.opts + p.secondary_opts
+    }
+    for page in PAGES:
+        text = page.read_text("utf-8")
+        for target in re.findall(r"\]\(([^)#]+)", text):
+            assert (page.parent / target).exists(), f"{page.name} links to {target}"
+        if page.name not in ("benchmarks.md", "scale.md"):  # these also show other programs
+            assert set(re.findall(r"`(--[a-z-]+)", text)) <= options, page.name
