@@ -21,6 +21,7 @@ def test_convert_is_lossless(atlas, scale, dtype):
     atlas.X = atlas.X.astype(float) * scale
     atlas.obs["age"] = pd.array([None, 3] * 1200, "Int64")
     atlas.obsm["X_pca"] = np.random.default_rng(0).normal(size=(2400, 3))
+    atlas.obsm["X_pca"][0] = 0
     atlas.var["feature_name"] = "symbol of " + atlas.var_names
     atlas.write_h5ad("in.h5ad")
     succeeds("convert", "in.h5ad", "-o", "out.zarr")

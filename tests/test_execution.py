@@ -231,3 +231,19 @@ def test_credentials_in_a_url_are_refused_and_not_shown(atlas_path, url):
 def test_help_imports_nothing_heavy():
     code = "import sys, daskclust.app.cli as c; c.main(['--help']); print('numpy' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).endswith("False\n")
+
+
+def test_another_embedding_is_another_run_and_a_gutted_store_is_dropped(small, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    rng = np.random.default_rng(0)
+    small.obsm = {name: rng.normal(size=(150, 4)) for name in "AB"}
+    small.write_h5ad("in.h5ad")
+    command = "cluster", "in.h5ad", "-o", "r.zarr", "--overwrite", "--use-rep"
+    with monkeypatch.context() as patch:
+        patch.setattr("daskclust.steps.atlas.split_clusters", interrupt)
+        assert cli(*command, "A")[0] == 1
+    assert "Continuing" not in succeeds(*command, "B")
+    next(Path().glob("r.zarr.work/*/embedding/0")).unlink()
+    assert [cli(*command, "A")[0] for _ in range(2)] == [1, 0]

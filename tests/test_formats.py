@@ -298,3 +298,25 @@ def test_unneeded_parts_never_stop_a_run(small):
         del file["layers/broken/indptr"], file["obs/donor/codes"]
         file["uns/odd"] = h5py.SoftLink("/nowhere")
     assert len(dc.cluster("in.h5ad", output="r.zarr").labels) == 150
+
+
+def test_wide_tables_and_tables_without_cell_names():
+    counts = pd.DataFrame(np.random.default_rng(0).poisson(1, (9000, 12))).add_prefix("gene")
+    counts.assign(cluster=7).to_csv("unnamed.csv", index=False)
+    counts.rename(index="ACGTACGTACGTACGT-{}".format).T.to_csv("wide.csv")
+    for path in "unnamed.csv", "wide.csv":
+        np.testing.assert_array_equal(dc.heterogeneity(path)["total_counts"], counts.sum())
+
+
+def test_the_kind_of_values_is_not_judged_by_the_first_genes(small, monkeypatch):
+    monkeypatch.setattr("daskclust.storage.formats.text.DENSE_VALUES", 100)
+    table = np.log1p(small.to_df().T / small.to_df().sum(axis=1) * 1e4)
+    table.iloc[:60] = 0
+    table.to_csv("logged.csv")
+    assert "log-normalised" in succeeds("info", "logged.csv")
+
+
+def test_a_matrix_market_file_of_cells_by_genes(small):
+    write_tenx_folder(small, "sample", 2)
+    io.mmwrite("sample/matrix.mtx", small.X)
+    same("sample", small)

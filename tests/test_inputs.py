@@ -65,7 +65,7 @@ def test_tpm_and_fractional_counts(atlas, clustered):
 def test_scaled_data_alone_is_refused_and_layer_overrides(small):
     small.layers["doubled"] = small.X * 2
     assert dc.heterogeneity(small, layer="doubled")["total_counts"].sum() == 2 * small.X.sum()
-    with pytest.raises(dc.InputError, match="scaled data.*--layer.*--use-rep"):
+    with pytest.raises(dc.InputError, match="scaled or negative.*--layer.*--use-rep"):
         dc.cluster(ad.AnnData(dense(small.X) - 1.5))
 
 
@@ -189,3 +189,58 @@ def test_info(atlas_path):
         "1 thread",
     ):
         assert fact in printed
+
+
+def test_the_best_of_several_matrices(small):
+    counts, logged = small.X.copy(), normalised(small).log1p()
+
+    def chosen(x, raw=None, var=None, **layers):
+        adata = ad.AnnData(x, var=var, layers=layers)
+        adata.raw = None if raw is None else ad.AnnData(raw)
+        return dc.cluster(adata).uns["matrix"]
+
+    uncentred = sparse.csr_matrix(dense(logged) / (dense(logged).std(axis=0) + 0.1))
+    assert chosen(uncentred, logged, {"std": np.ones(120)}) == "raw (log-normalised values)"
+    assert chosen(logged, SCT_counts=counts * 2, counts=counts) == "counts (counts)"
+    assert chosen(normalised(small).rint(), counts=counts) == "counts (counts)"
+    assert chosen(logged[:, :50], counts, counts=counts[:, :50]) == "raw (counts)"
+    assert chosen(logged, spliced=counts) == "X (log-normalised values)"
+    for x, var, cause in [
+        (uncentred, {"std": np.ones(120)}, "scaled"),
+        (sparse.vstack([counts, logged], "csr"), None, "counts for some cells"),
+        (counts, pd.DataFrame(index=[f"ACGTACGTACGTACGT-{n}" for n in range(120)]), "barcodes"),
+    ]:
+        with pytest.raises(dc.InputError, match=cause):
+            chosen(x, var=var)
+
+
+def test_what_needs_true_counts_refuses_normalised_values(small):
+    small.X = normalised(small)
+    for call in (
+        lambda: dc.pseudobulk(small, groupby="donor"),
+        lambda: dc.cluster(small, min_counts=5),
+    ):
+        with pytest.raises(dc.InputError, match="needs counts"):
+            call()
+
+
+def test_keys_from_python(small):
+    types, donors = small.obs["cell_type"], small.obs["donor"]
+    expected = dc.markers(small, groupby="cell_type")
+    for key in types.sort_values(), list(types), types.to_numpy():
+        pd.testing.assert_frame_equal(dc.markers(small, groupby=key), expected)
+    with pytest.raises(dc.InputError, match="does not name each cell"):
+        dc.markers(small, groupby=types.rename(str.upper))
+    assert dc.cluster(small, where=types == "type 0").labels.notna().tolist() == list(
+        types == "type 0"
+    )
+    assert dc.pseudobulk(small, groupby=[types.values, donors.values]).n_obs == len(
+        small.obs.drop_duplicates()
+    )
+    combined = dc.cluster(small, batch=types.astype(str) + donors.astype(str))
+    assert dc.cluster(small, batch=["cell_type", "donor"]).obs.equals(combined.obs)
+
+
+def test_a_pattern_inside_a_folder_with_brackets(small):
+    write_tenx_folder(small, "my data [1]/a")
+    assert dc.open("my data [1]/*").shape == small.shape

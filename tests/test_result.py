@@ -135,3 +135,28 @@ def test_the_notebook_summary(clustered):
     assert (
         clustered.summary()["cells"].tolist() == pd.Series(clustered.labels).value_counts().tolist()
     )
+
+
+def test_annotate_keeps_the_users_own_columns(clustered, atlas):
+    atlas.obs["cluster"] = "mine"
+    for _ in range(2):
+        clustered.annotate(atlas)
+    clustered.cut(k=2).annotate(atlas, prefix="broad_")
+    assert set(atlas.obs["cluster_original"]) == {"mine"}
+    assert [atlas.obs[key].nunique() for key in ("cluster", "broad_cluster")] == [6, 2]
+
+
+def test_names_are_not_read_from_an_input_that_has_changed(small):
+    small.write_h5ad("in.h5ad")
+    result = dc.cluster("in.h5ad")
+    small[::-1].write_h5ad("in.h5ad")
+    with pytest.raises(dc.InputError, match="has changed"):
+        result.annotate(small)
+
+
+def test_an_unwritable_output_is_refused_before_any_work(atlas_path):
+    Path("file").touch()
+    assert "Cannot write" in refusal(
+        "markers", atlas_path, "--groupby", "donor", "-o", "file/m.csv"
+    )
+    assert "pattern" in refusal("cluster", atlas_path, "-o", "memory://bucket/r[1].zarr")

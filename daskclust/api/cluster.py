@@ -21,7 +21,8 @@ from daskclust.steps.selection import BATCH_GROUPS
 from daskclust.steps.sharp import SharpSettings
 from daskclust.steps.staging import make_readable
 from daskclust.steps.survey import Filter, Survey, heterogeneity_of, survey
-from daskclust.storage.dataset import NoCountsError, open_embedding
+from daskclust.storage.dataset import open_embedding
+from daskclust.storage.layers import NoCountsError
 from daskclust.storage.stacked import Stacked
 
 METHODS: dict[str, Any] = {"atlas": AtlasSettings, "sharp": SharpSettings, "scec": ScecSettings}
@@ -59,7 +60,7 @@ def cluster(
         method: "atlas" is the most accurate; "sharp" and "scec" are the two papers' methods.
         k: Exactly this many clusters. By default the data decide.
         resolution: Multiplies the number of clusters that the data suggest.
-        batch: The obs column whose effect is removed (atlas).
+        batch: The obs column, or a list of them, whose effect is removed (atlas).
         use_rep: Cluster this obsm entry in place of the counts (atlas).
         output: Also write the result here. The workers write it, and a killed run can resume.
         genes: How many genes to use: 2,000 for atlas and 500 for scec.
@@ -109,7 +110,7 @@ def cluster(
 
         var["selected"] = np.isin(np.arange(len(var)), found.genes)
         parameters = {"method": method, "use_rep": use_rep, **vars(settings)}
-        parameters["batch"] = batch if isinstance(batch, str | None) else "(given labels)"
+        parameters["batch"] = None if batch is None else session.keys.name(batch)
         result = _uncut(session, surveyed, found, var, parameters, has_counts)
         del job, surveyed, found
         # scEC has already been solved for the number of clusters that the resolution asks for.

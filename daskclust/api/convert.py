@@ -43,8 +43,8 @@ def convert(data: Any, output: Path, **options: Unpack[Options]) -> None:
             return matrix if everyone else Subset(matrix, rows)
 
         obsm: dict[str, DenseRows] = {
-            key: MatrixRows(chosen(make_readable(run, f"embedding {number}", embedding)))
-            for number, (key, embedding) in enumerate(_embeddings(session))
+            key: MatrixRows(chosen(make_readable(run, f"embedding {number}", embedding)), dtype)
+            for number, (key, embedding, dtype) in enumerate(_embeddings(session))
         }
         names: Names = session.cells.names if everyone else SubsetNames(session.cells.names, rows)
         contents = Contents(names, _obs(session, rows), session.counts.var, uns, obsm)
@@ -71,7 +71,7 @@ def oversample(
         run = session.start(needs, "oversample", counts.stamp, cells, thin)
         rows, (stored, uns) = session.filtered_rows(), _as_stored(session)
         store = copy_genes(run, "cells to draw from", stored, rows, np.arange(stored.genes))
-        if thin < 1 and any(chosen.units.rank > 0 for chosen in counts.chosen):
+        if thin < 1 and not all(chosen.units.are_whole for chosen in counts.chosen):
             raise InputError(
                 f"--thin needs whole counts, but the input holds {counts.description}."
             )
@@ -120,16 +120,15 @@ def _obs(session: Session, rows: np.ndarray) -> Iterator[tuple[str, Any]]:
             session.reporter.note(f"obs[{key!r}] is not copied. {error}")
 
 
-def _embeddings(session: Session) -> Iterator[tuple[str, Stacked]]:
+def _embeddings(session: Session) -> Iterator[tuple[str, Stacked, np.dtype]]:
     for key in session.cells.sources[0].embeddings:
         with suppress(InputError):
             embedding = open_embedding(session.cells, key)[0]
             if all(
                 isinstance(member.matrix, StoredDense | HeldRows) for member in embedding.members
             ):
-                for start in range(0, embedding.shape[0], 2**14):  # fails here on NaN or text
-                    embedding.read(start, min(start + 2**14, embedding.shape[0]))
-                yield key, embedding
+                dtypes = {piece.dtype for piece in embedding.pieces(0, embedding.shape[0])}
+                yield key, embedding, np.result_type(*dtypes)
                 continue
         session.reporter.note(
             f"obsm[{key!r}] is not copied: only dense, finite arrays that all inputs have are."

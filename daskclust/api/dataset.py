@@ -13,7 +13,7 @@ from daskclust.api.session import Opened, Session, needs_of
 from daskclust.errors import InputError, listing, redact
 from daskclust.execution.plan import local_plan
 from daskclust.steps.run import spans_of
-from daskclust.storage.dataset import Chosen
+from daskclust.storage.layers import Chosen
 from daskclust.storage.matrix import RowMatrix
 from daskclust.storage.source import Source
 from daskclust.storage.stacked import Stacked
@@ -108,7 +108,7 @@ def _describe(source: Source, chosen: Chosen) -> str:
         f"{source}: {source.format}, {source.cells:,} cells by {matrix.shape[1]:,} features\n"
         f"  matrices: {listing(source.layers)}\n"
         f"  would use: {chosen.name} ({chosen.units.name}), {matrix.nonzeros:,} values, {how}\n"
-        f"  obsm: {listing(source.embeddings)}"
+        f"  obsm: {listing(source.embeddings)}" + (chosen.remark and f"\n  {chosen.remark}")
     )
 
 

@@ -112,6 +112,7 @@ def heterogeneity(
             table["symbol"] = symbols
         if session.output:
             write_csv(table, session.output)
+            session.reporter.note(f"{len(table):,} rows written to {session.output.location}")
         return table
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from daskclust.api.result import Result, read_result
-from daskclust.errors import InputError, unknown
+from daskclust.errors import InputError, listing, unknown
 from daskclust.storage.container import reading
 from daskclust.storage.dataset import COLUMN_ROWS, Cells, as_labels
 from daskclust.storage.location import Location
@@ -17,6 +17,7 @@ from daskclust.storage.matrix import ranges
 from daskclust.storage.source import find_genes
 
 MOST_GROUPS = 20_000
+MOST_KEYS = 10
 
 
 class Keys:
@@ -31,7 +32,7 @@ class Keys:
     def matching(self, result: Any) -> Result:
         """The result, once it is known to be of these cells in this order."""
         result = result if isinstance(result, Result) else read_result(result)
-        mine, theirs = self._cells.names, result.names
+        mine, theirs = self._cells.names, result.checked_names()
         if len(mine) != len(theirs):
             raise InputError(
                 f"The result has {len(theirs):,} cells and the input {len(mine):,}. Give the same "
@@ -50,10 +51,15 @@ class Keys:
         """A column by name, a result's labels, or the caller's own value for each cell."""
         if isinstance(key, Result):
             return pd.Series(self.matching(key).labels)
+        if self.is_several(key) and len(key) == 1:
+            return self.values(key[0])
+        if self.is_several(key):
+            labels = pd.DataFrame(
+                {n: as_labels(self.values(own)).codes for n, own in enumerate(key)}
+            )
+            return labels.groupby(list(labels)).ngroup()
         if not isinstance(key, str):
-            if np.ndim(key) != 1 or len(key) != len(self._cells):
-                raise InputError(f"Give a column name, a result, or {len(self._cells):,} labels.")
-            return pd.Series(key).reset_index(drop=True)
+            return self._own_values(key)
         extra = self.result.columns if self.result else {}
         if key in extra:
             return pd.Series(extra[key])
@@ -66,6 +72,39 @@ class Keys:
                 else error
             )
         return self._cells.column(key)
+
+    def is_several(self, key: Any) -> bool:
+        """Whether this is a list of keys, and not of a label for each cell."""
+        if not isinstance(key, list | tuple) or not 0 < len(key) < MOST_KEYS:
+            return False
+        return len(key) != len(self._cells) or all(
+            isinstance(x, str) and x in self._cells.columns for x in key
+        )
+
+    def name(self, key: Any) -> str:
+        if self.is_several(key):
+            return " + ".join(map(self.name, key))
+        named = "cluster" if isinstance(key, Result) else getattr(key, "name", None) or "group"
+        return key if isinstance(key, str) else str(named)
+
+    def _own_values(self, values: Any) -> pd.Series:
+        cells = len(self._cells)
+        if isinstance(values, pd.Series) and not values.index.equals(pd.RangeIndex(cells)):
+            if values.index.dtype.kind in "iu":
+                raise InputError(
+                    "These labels are numbered in another order. Index them by cell name."
+                )
+            names = pd.Index(self._cells.names.read(0, cells))
+            if len(values) != cells or not (values.index == names).all():
+                if not values.index.is_unique or not names.isin(values.index).all():
+                    raise InputError(
+                        f"The labels' index ({listing(values.index[:2])}) does not name each cell "
+                        f"once ({listing(names[:2])}). If they are in order, pass .values."
+                    )
+                values = values.loc[names]
+        if np.ndim(values) != 1 or len(values) != cells:
+            raise InputError(f"Give a column name, a result, or {cells:,} labels.")
+        return pd.Series(values).reset_index(drop=True)
 
     def groups(self, key: Any, rows: np.ndarray) -> pd.Categorical:
         """The groups of these rows, without unused categories."""
@@ -82,7 +121,11 @@ class Keys:
 
     def select(self, where: Any) -> np.ndarray:
         """The rows that have, for every key, one of its values."""
-        chosen = np.ones(len(self._cells), bool)
+        chosen = (
+            self._own_values(where).to_numpy(bool, True)
+            if _is_mask(where)
+            else np.ones(len(self._cells), bool)
+        )
         for key, wanted in conditions(where).items():
             labels = as_labels(self.values(key))
             names: list[str] = []
@@ -96,7 +139,13 @@ class Keys:
         return np.flatnonzero(chosen).astype(np.int32)
 
 
+def _is_mask(where: Any) -> bool:
+    return hasattr(where, "dtype") and where.dtype.kind == "b"
+
+
 def conditions(where: Any) -> dict[str, list[str]]:
+    if _is_mask(where):
+        return {}
     if isinstance(where, Mapping):
         return {key: [str(x) for x in np.atleast_1d(values)] for key, values in where.items()}
     found: dict[str, list[str]] = {}

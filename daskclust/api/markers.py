@@ -44,6 +44,7 @@ def markers(
         table = marker_table(session.counts, names, statistics, top)
         if session.output:
             write_csv(table, session.output)
+            session.reporter.note(f"{len(table):,} rows written to {session.output.location}")
         return table
 
 

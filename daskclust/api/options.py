@@ -1,7 +1,6 @@
 """The options that mean the same in every function."""
 
 import os
-from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Any, TypedDict, TypeVar
 
@@ -22,7 +21,7 @@ class Options(TypedDict, total=False):
     genes_in: str | None
     all_features: bool
     result: Any
-    where: str | Sequence[str] | Mapping[str, Any] | None
+    where: Any
     min_counts: float | None
     min_genes: int | None
     max_mito: float | None

@@ -47,8 +47,11 @@ def make_result(
     columns = columns | {"excluded": pd.Categorical.from_codes(reasons, REASONS)}
     if has_counts:
         quality = surveyed.quality
+        totals = (
+            quality.totals if session.counts.are_counts else np.full_like(quality.totals, np.nan)
+        )
         columns |= {
-            "total_counts": spread(quality.totals, asked, cells, np.nan, np.float32),
+            "total_counts": spread(totals, asked, cells, np.nan, np.float32),
             "detected_genes": spread(quality.genes, asked, cells, -1, np.int32),
             "mito_fraction": spread(quality.mito, asked, cells, np.nan, np.float32),
         }
@@ -73,5 +76,13 @@ def make_result(
         "parameters": {name: value for name, value in parameters.items() if value is not None},
     }
     return Result(
-        session.cells.names, columns, var, obsm, about | uns, None, session.inputs, (session.lease,)
+        session.cells.names,
+        columns,
+        var,
+        obsm,
+        about | uns,
+        None,
+        session.inputs,
+        (session.lease,),
+        session.cells.names.sample(),
     )

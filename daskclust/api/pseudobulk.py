@@ -31,13 +31,12 @@ def pseudobulk(
     """
     from anndata import AnnData
 
-    keys = list(groupby) if isinstance(groupby, list | tuple) else [groupby]
-    if not keys:
-        raise InputError("Give at least one --groupby.")
     with Session(data, options, output, (".h5ad", ".zarr"), "pseudobulk") as session:
         counts = session.counts
-        counts.require_counts("Pseudobulk")
-        names = [key if isinstance(key, str) else "cluster" for key in keys]
+        counts.require_counts("Pseudobulk", or_normalised=False)
+        keys = list(groupby) if session.keys.is_several(groupby) else [groupby]
+        names = list(map(session.keys.name, keys))
+        names = [f"{name}_{n}" if name in names[:n] else name for n, name in enumerate(names)]
         labels = pd.DataFrame(
             {name: session.keys.groups(key, session.rows) for name, key in zip(names, keys)}
         )
@@ -79,4 +78,5 @@ def pseudobulk(
                 session.name,
                 run.map_writes,
             )
+            run.note(f"{len(obs):,} groups written to {session.output.location}")
         return AnnData(totals, obs, var.copy())

@@ -5,6 +5,7 @@ import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -46,6 +47,15 @@ class Result:
     location: Location | None = None
     inputs: list[Location] = field(default_factory=list)
     leases: tuple[object, ...] = ()
+    name_sample: list[str] | None = None
+
+    def checked_names(self) -> CellNames:
+        if self.name_sample is not None and self.names.sample() != self.name_sample:
+            raise InputError(
+                "The file that holds this result's cell names has changed since. "
+                "Its `labels` are in the order that the cells had then."
+            )
+        return self.names
 
     @property
     def labels(self) -> pd.Categorical:
@@ -60,7 +70,9 @@ class Result:
 
     @property
     def obs(self) -> pd.DataFrame:
-        return pd.DataFrame(self.columns, index=pd.Index(self.names.read(0, len(self.names))))
+        return pd.DataFrame(
+            self.columns, index=pd.Index(self.checked_names().read(0, len(self.names)))
+        )
 
     @property
     def tree(self) -> Tree:
@@ -72,28 +84,41 @@ class Result:
         """One of `obsm`, loaded whole."""
         return self.obsm[name].read(0, len(self.names))
 
-    def annotate(self, adata: "AnnData") -> None:
+    def annotate(self, adata: "AnnData", prefix: str = "") -> None:
         """Add the obs and var columns, obsm and uns["daskclust"] to an AnnData.
 
-        It may hold any of the cells in any order: they are matched by name.
+        It may hold any of the cells in any order: they are matched by name. A column of the
+        user's own with one of these names is kept as NAME_original. Those of an earlier result are
+        replaced, unless this one has a `prefix` to put before each name.
         """
         obs = self.obs
         rows = _positions(obs.index, adata.obs_names)
         if (rows < 0).any():
             raise InputError(
                 f"The result has no single cell named {listing(adata.obs_names[rows < 0][:3])}. "
-                f"Its names are like {listing(obs.index[:3])}."
+                f"Its names are like {listing(obs.index[:3])}: give the AnnData's cells the same."
             )
-        for key, values in obs.items():
-            if not (key in _MEASURED and key in adata.obs):
-                adata.obs[key] = values.values[rows]
+        earlier = adata.uns.get(f"{prefix}daskclust")
+        if earlier is not None and "tsne" in earlier:
+            adata.obsm.pop(f"{prefix}X_tsne", None)
+        for key in (key for key in obs if not (key in _MEASURED and prefix + key in adata.obs)):
+            _put(adata.obs, prefix + key, obs[key].values[rows], keep=earlier is None)
         for name in self.obsm:
-            adata.obsm[name] = self.embedding(name)[rows]
+            _put(
+                adata.obsm,
+                prefix + name,
+                self.embedding(name)[rows],
+                keep=earlier is None or name == "X_tsne",
+            )
         genes = _positions(self.var.index, adata.var_names)
         for key, absent in ("heterogeneity", np.nan), ("selected", False):
-            if key in self.var:
-                adata.var[key] = np.append(self.var[key].to_numpy(), absent)[genes]
-        adata.uns["daskclust"] = self.uns
+            _put(
+                adata.var,
+                prefix + key,
+                np.append(self.var[key].to_numpy(), absent)[genes],
+                keep=earlier is None,
+            )
+        adata.uns[f"{prefix}daskclust"] = self.uns
 
     def cut(self, *, k: int | None = None, resolution: float = 1.0) -> "Result":
         """The same tree cut at another level, without reading the count matrix.
@@ -153,7 +178,7 @@ class Result:
             run.note(repr(self))
             return self
         contents = Contents(
-            self.names, self.columns.items(), self.var, {"daskclust": self.uns}, self.obsm
+            self.checked_names(), self.columns.items(), self.var, {"daskclust": self.uns}, self.obsm
         )
         write_anndata(output, contents, run_name or uuid.uuid4().hex, run.map_writes)
         run.note(f"{self!r}, written to {output.location}")
@@ -184,10 +209,18 @@ class Result:
 
 def check_level(k: int | None, resolution: float) -> None:
     require_at_least(1, k=k)
+    if not isinstance(k, Integral | None):
+        raise InputError(f"k must be an integer, not {k!r}.")
     if not 0 < resolution < np.inf:
         raise InputError(f"resolution must be above 0, not {resolution}.")
     if k is not None and resolution != 1:
         raise InputError("Give either -k or --resolution, not both.")
+
+
+def _put(table: Any, key: str, values: Any, keep: bool) -> None:
+    if keep and key in table:
+        _put(table, f"{key}_original", table[key], keep)
+    table[key] = values
 
 
 def _positions(have: pd.Index, wanted: pd.Index) -> np.ndarray:
@@ -211,4 +244,5 @@ def _local_run() -> Iterator[Run]:
 def read_result(path: Path) -> Result:
     """Open a RESULT that `cluster` or `map_to_reference` wrote."""
     location = Location.of(path)
-    return Result(**vars(read_stored_result(location)), location=location)
+    stored = read_stored_result(location)
+    return Result(**vars(stored), location=location, name_sample=stored.names.sample())

@@ -58,6 +58,13 @@ def needs_of(matrix: Stacked, driver: int = 0, task: int = 0) -> Needs:
     return Needs(driver, TASK_BYTES + 600 * genes + task, matrix.nonzeros, held)
 
 
+def _is_worth_resuming(error: BaseException) -> bool:
+    if isinstance(error, InputError):  # an input that is out of reach for now may come back
+        return isinstance(error.__cause__, PermissionError | FileNotFoundError)
+    # What is missing is from the work store, which an equal run has begun to remove.
+    return not isinstance(error, FileNotFoundError)
+
+
 class Opened:
     """Inputs together with the options that they were opened with."""
 
@@ -104,7 +111,7 @@ class Session:
         finally:
             # Dropping the lease removes the store, unless a result still holds it.
             lease, self.lease = self.lease, None
-            if lease and error and self._resumable and not isinstance(error, InputError):
+            if lease and error and self._resumable and _is_worth_resuming(error):
                 lease.remove.detach()
 
     @property
@@ -116,6 +123,10 @@ class Session:
         counts = Counts(self.cells, self.settings.read)
         cells, genes = counts.matrix.shape
         self.reporter.note(f"{cells:,} cells by {genes:,} genes, from {counts.description}")
+        for remark in {chosen.remark for chosen in counts.chosen if chosen.remark}:
+            self.reporter.note(remark)
+        if self.settings.filter.min_counts:
+            counts.require_counts("--min-counts", or_normalised=False)
         if not counts.shared.all():
             self.reporter.note(
                 f"The inputs differ in their genes: {counts.shared.sum():,} are in all of them, "
@@ -136,14 +147,14 @@ class Session:
         shared = bool(settings.resources.external())
         if shared:
             require_inputs(runner, self.inputs)
-            require_output(runner, self.output)
+        require_output(runner, self.output)
         run = Run(runner, lambda: self._open_store(runner, shared), settings.seed, self._resumable)
         self.run = run
         return run
 
     def _open_store(self, runner: Runner, shared: bool) -> WorkStore:
         if self.settings.work_dir is not None:
-            folder = Location.of(self.settings.work_dir)
+            folder = Location.writable(self.settings.work_dir)
         else:
             folder = (
                 self.output.work_folder if self.output else Location(tempfile.mkdtemp("-daskclust"))

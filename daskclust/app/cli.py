@@ -37,7 +37,12 @@ def commands() -> None:
 @arguments.output(".zarr or .h5ad")
 @click.option("--method", type=click.Choice(["atlas", "sharp", "scec"]), help="Default atlas.")
 @arguments.level
-@click.option("--batch", metavar="KEY", help="atlas: remove the effect of this obs column.")
+@click.option(
+    "--batch",
+    metavar="KEY",
+    multiple=True,
+    help="atlas: remove this obs column's effect; may be repeated.",
+)
 @click.option(
     "--use-rep", metavar="OBSM_KEY", help="atlas: cluster this embedding, not the counts."
 )

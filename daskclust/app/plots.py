@@ -153,12 +153,20 @@ def _colour_values(
     return values_by_cell(data, color, rows, **(options | {"result": result}))
 
 
+def telling_markers(markers: pd.DataFrame, each: int) -> pd.DataFrame:
+    """Each cluster's best genes, doubled ones first: by AUROC alone, ribosomes often lead."""
+    markers = markers[markers["auroc"] >= 0.5]
+    weak = (markers["log2_fold_change"] < 1) | (markers["auroc"] < 0.55)
+    order = np.lexsort((weak, pd.factorize(markers["cluster"])[0]))
+    return markers.iloc[order].groupby("cluster", observed=True).head(each)
+
+
 def _marker_grid(markers: pd.DataFrame, top: int, column: str) -> pd.DataFrame:
     """Clusters by their best genes."""
     key = "gene_id" if "gene_id" in markers else "gene"
     clusters = markers["cluster"].drop_duplicates()
     each = max(1, min(top, MOST_MARKER_COLUMNS // len(clusters)))
-    best = markers.groupby("cluster", observed=True).head(each).drop_duplicates(key)
+    best = telling_markers(markers, each).drop_duplicates(key)
     rows = (
         markers[markers[key].isin(best[key])]
         .drop_duplicates(["cluster", key])
@@ -201,14 +209,14 @@ def dot_plot(markers: pd.DataFrame, top: int = 3) -> Figure:
     y, x = np.indices(means.shape).reshape(2, -1)
     colours = (means / means.max().clip(lower=1e-9)).to_numpy().ravel()
     dots = axes.scatter(
-        x, y, s=70 * shares.to_numpy().ravel(), c=colours, cmap="Reds", vmin=-0.1, linewidths=0
+        x, y, s=70 * shares.to_numpy().ravel(), c=colours, cmap="Reds", vmin=0, linewidths=0
     )
     axes.set(
         xlim=(-1, means.shape[1]),
         ylim=(len(means), -1),
         xlabel="Dot area: share of cells with the gene",
     )
-    canvas.colorbar(dots, label="mean, of the highest", shrink=0.7, pad=0.01)
+    canvas.colorbar(dots, label="mean, relative to the gene's highest", shrink=0.7, pad=0.01)
     return canvas
 
 
@@ -253,7 +261,11 @@ def cluster_tree(result: Result) -> Figure:
 
 @_styled
 def batch_makeup(result: Result, batches: Any) -> Figure:
-    """Each cluster's share of cells from each batch; `batches` has a value for every cell."""
+    """Each cluster's share from each batch, by a result column or a value for each cell."""
+    if isinstance(batches, str):
+        if batches not in result.columns:
+            raise unknown("column", batches, result.columns, "The result")
+        batches = result.columns[batches]
     table = batch_table(result, batches)
     if table.shape[1] > MOST_LEGEND_ENTRIES:
         largest = table.sum().nlargest(MOST_LEGEND_ENTRIES - 1).index

@@ -20,7 +20,7 @@ from daskclust.app import plots
 from daskclust.errors import InputError
 from daskclust.storage.output import OUR_PAGE
 
-MARKERS_PER_CLUSTER = 25
+MARKERS_PER_CLUSTER = 50
 MOST_MARKER_ROWS = 6000
 MOST_DRAWN_CLUSTERS = 120
 PICTURE_BYTES = 700_000
@@ -132,9 +132,7 @@ def _cluster_table(
             if row.max() > ONE_BATCH * row.sum() and overall[row.idxmax()] < ONE_BATCH - 0.1:
                 flags[str(name)].append(f"mostly one batch: {row.idxmax()}")
     if markers is not None:
-        best = (
-            markers.groupby("cluster", observed=True).head(6).astype({"cluster": str, "gene": str})
-        )
+        best = plots.telling_markers(markers, 6).astype({"cluster": str, "gene": str})
         table["top genes"] = best.groupby("cluster")["gene"].agg(", ".join)
     table["flags"] = ["; ".join(flags[name]) for name in table.index]
     return table.assign(
@@ -146,9 +144,7 @@ def _best_markers(markers: pd.DataFrame) -> pd.DataFrame:
     each = int(
         np.clip(MOST_MARKER_ROWS // len(markers["cluster"].cat.categories), 1, MARKERS_PER_CLUSTER)
     )
-    best = (
-        markers.groupby("cluster", observed=True).head(each).astype({"cluster": str, "gene": str})
-    )
+    best = plots.telling_markers(markers, each).sort_index().astype({"cluster": str, "gene": str})
     table = best[
         ["cluster", "gene", "auroc", "log2_fold_change", "fraction_in", "fraction_out", "q_value"]
     ]

@@ -1,5 +1,6 @@
 """Running on a Dask cluster, ours or the user's."""
 
+import logging
 import os
 import pickle
 import time
@@ -100,6 +101,9 @@ class ClusterRunner(Runner):
         pieces = [self._submit(bytes, packed[start : start + PIECE_BYTES]) for start in starts]
         return self._submit(_assemble, *pieces)
 
+    def _has_failed(self, future: Any) -> bool:
+        return future.status in ("error", "cancelled")
+
     def _as_argument(self, future: Any) -> Any:
         return future
 
@@ -153,6 +157,18 @@ class ClusterRunner(Runner):
         for found in self.on_each_worker(_assemble, zlib.compress(pickle.dumps(None))).values():
             if found is not None:
                 raise InputError(f"The cluster cannot load daskclust ({found}). {advice}")
+
+
+@contextmanager
+def silenced() -> Iterator[None]:
+    """On a connection of our own, what goes wrong is raised by the run and need not be logged."""
+    logger = logging.getLogger("distributed")
+    level = logger.level
+    logger.setLevel(logging.CRITICAL)
+    try:
+        yield
+    finally:
+        logger.setLevel(level)
 
 
 @contextmanager

@@ -92,12 +92,9 @@ def local_runner(reporter: Reporter, count: int) -> Iterator[Runner]:
         import dask
         import distributed  # while the workers start
 
-        from daskclust.execution.cluster import ClusterRunner
+        from daskclust.execution.cluster import ClusterRunner, silenced
 
-        # Its workers are killed, not asked to leave, and what goes wrong is raised by the run.
-        logger = logging.getLogger("distributed")
-        stack.callback(logger.setLevel, logger.level)
-        logger.setLevel(logging.CRITICAL)
+        stack.enter_context(silenced())
         with dask.config.set(CONFIG):
             cluster = distributed.LocalCluster(
                 n_workers=0,

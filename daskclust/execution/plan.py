@@ -97,9 +97,10 @@ def open_runner(resources: Resources, needs: Needs, reporter: Reporter) -> Itera
     with ExitStack() as stack:
         stack.enter_context(one_blas_thread)
         if external := resources.external():
-            from daskclust.execution.cluster import ClusterRunner, connect
+            from daskclust.execution.cluster import ClusterRunner, connect, silenced
 
             if isinstance(external, str):
+                stack.enter_context(silenced())
                 external = stack.enter_context(connect(external, resources.wait))
             runner = ClusterRunner(reporter, external, resources.wait)
             runner.require_matching_workers()

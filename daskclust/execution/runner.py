@@ -83,6 +83,9 @@ class Runner:
         """What to pass to every task in place of `step`."""
         return step
 
+    def _has_failed(self, future: Any) -> bool:
+        return future.exception() is not None
+
     def _as_argument(self, future: Any) -> Any:
         return future.result()
 
@@ -123,7 +126,7 @@ class Runner:
                 number = self._next_done(done)
                 future = running.pop(number)
                 self._task_done(future)
-                if future.cancelled() or future.exception() is not None:
+                if self._has_failed(future):
                     self._result(future)
                 advance()
                 yield number, future

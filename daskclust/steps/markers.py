@@ -9,7 +9,7 @@ from scipy import sparse
 from daskclust.maths.counts import column_places, scale_to_total, sparsify, take_columns
 from daskclust.maths.entropy import Shrinkage
 from daskclust.maths.ranks import BINS, TOTAL, RankSums, count_bins, one_against_rest, rank_table
-from daskclust.steps.run import Run, Span, per_span
+from daskclust.steps.run import WORTH_SAVING, Run, Span, per_span
 from daskclust.steps.staging import labelled_pieces, wanted_pieces
 from daskclust.storage.matrix import RowMatrix
 
@@ -69,12 +69,17 @@ def marker_statistics(
     run: Run, matrix: RowMatrix, rows: np.ndarray, groups: np.ndarray, genes: np.ndarray
 ) -> MarkerStatistics:
     sizes, items = np.bincount(groups), per_span(len(rows), rows, groups, long=True)
-    # These results are large and quick to make, so saving them would cost more than it gains.
     counts = run.reduce(
-        "Ranking values", _CountBins(matrix, genes), items, len(rows), checkpoint=False
+        "Ranking values",
+        _CountBins(matrix, genes),
+        items,
+        len(rows),
+        checkpoint=len(rows) > WORTH_SAVING,
     )
     step = _SumRanks(matrix, genes, rank_table(counts), len(sizes))
-    found = run.reduce("Comparing clusters", step, items, len(rows), checkpoint=False)
+    found = run.reduce(
+        "Comparing clusters", step, items, len(rows), checkpoint=len(rows) > WORTH_SAVING
+    )
     totals = found.sums[:, :, TOTAL]
     shrinkage = Shrinkage.of(len(rows), totals.sum(axis=0), found.squares)
     with np.errstate(divide="ignore", invalid="ignore"):  # a lone group has no rest

@@ -52,9 +52,9 @@ def require_store(runner: Runner | None, store: WorkStore) -> None:
 
 def require_output(runner: Runner, output: Output | None) -> None:
     """Workers write a Zarr output themselves; any other, the driver does."""
-    if output and output.location.name.endswith(".zarr"):
+    if output:
         beside = WorkStore(output.work_folder / f"probe-{uuid.uuid4().hex}")
         try:
-            require_store(runner, beside)
+            require_store(runner if output.location.name.endswith(".zarr") else None, beside)
         finally:
             beside.remove(empty_parent_too=True)

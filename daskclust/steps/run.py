@@ -17,6 +17,7 @@ from daskclust.storage.workstore import WorkStore
 T = TypeVar("T")
 BLOCK_CELLS = 500  # hclust costs each cell in proportion to this
 SPAN_CELLS = 1000
+WORTH_SAVING = 400_000  # cells, below which the large results of long spans are quicker made again
 
 
 @dataclass(frozen=True)

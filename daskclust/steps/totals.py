@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from daskclust.maths.counts import GroupTotals
-from daskclust.steps.run import Run, Span, per_span
+from daskclust.steps.run import WORTH_SAVING, Run, Span, per_span
 from daskclust.steps.staging import labelled_pieces
 from daskclust.storage.matrix import RowMatrix
 
@@ -30,4 +30,6 @@ def sum_by_group(
         _SumSpan(matrix, int(groups.max()) + 1),
         per_span(len(rows), rows, groups, long=True),
     )
-    return run.reduce("Summing counts", step, items, len(rows), checkpoint=False).sorted_indices()
+    return run.reduce(
+        "Summing counts", step, items, len(rows), checkpoint=len(rows) > WORTH_SAVING
+    ).sorted_indices()

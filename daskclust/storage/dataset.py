@@ -1,6 +1,6 @@
 """The one way in: find each input's counts, align the genes, and look up obs columns."""
 
-from dataclasses import dataclass
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -8,119 +8,18 @@ import numpy as np
 import pandas as pd
 
 from daskclust.errors import InputError, listing, unknown
-from daskclust.maths.units import Units, recognise_units
-from daskclust.storage.formats.cellranger import choose_genome
+from daskclust.maths.units import EMBEDDING, NORMALISED
 from daskclust.storage.formats.detect import open_sources
-from daskclust.storage.matrix import probe_values, ranges
-from daskclust.storage.source import Layer, ReadOptions, Source, gene_ids, gene_symbols
+from daskclust.storage.genes import SHARED, align, wanted_features
+from daskclust.storage.layers import Chosen, choose_layer
+from daskclust.storage.matrix import ranges
+from daskclust.storage.source import ReadOptions, Source, gene_symbols
 from daskclust.storage.stacked import CellNames, Member, Stacked, source_names
 from daskclust.storage.workstore import digest
 
 MOST_CELLS = 100_000_000
-MOST_GENES = 500_000
-SHARED = "in_all_inputs"
 SOURCE = "source"
 COLUMN_ROWS = 2**18
-
-
-class NoCountsError(InputError):
-    """An input has no matrix that could be counts."""
-
-
-@dataclass(frozen=True)
-class Chosen:
-    name: str
-    layer: Layer
-    units: Units
-
-
-def _choose_layer(source: Source, wanted: str | None) -> Chosen:
-    """The layer asked for or else the one most like counts, X first among equals."""
-    names = sorted(source.layers, key=lambda n: (n != "X", "count" not in n.lower(), n != "raw"))
-    if wanted is not None:
-        if wanted not in source.layers:
-            raise unknown("layer", wanted, source.layers, str(source))
-        names = [wanted]
-    # RNA velocity's layers are whole numbers too, but each is only a part of the counts.
-    names = [n for n in names if wanted or n not in ("spliced", "unspliced", "ambiguous")]
-    found: list[Chosen] = []
-    for name in names:
-        try:
-            layer = source.layers[name]()
-            if layer.matrix.shape[0] != source.cells:
-                raise InputError(f"{name} and obs in {source} differ in length. Save it again.")
-            if 0 in layer.matrix.shape or layer.matrix.shape[1] > MOST_GENES:
-                raise InputError(
-                    f"{source} has {source.cells:,} cells and {layer.matrix.shape[1]:,} genes; "
-                    f"daskclust needs at least one cell, and 1 to {MOST_GENES:,} genes."
-                )
-            units = recognise_units(probe_values(layer.matrix), layer.log_base)
-        except InputError:
-            if name in (names[0], "raw") or "count" in name.lower():
-                raise
-            continue
-        found.append(Chosen(name, layer, units))
-        if units.rank == 0:
-            break
-    if not found:
-        raise NoCountsError(f"{source} has no count matrix in X, raw or a layer.")
-    best = min(found, key=lambda chosen: chosen.units.rank)
-    if best.units.signed:
-        raise NoCountsError(
-            f"{best.name} in {source} holds negative values, as scaled data does. Use a file with "
-            "the counts, choose them with --layer, or cluster an embedding with --use-rep."
-        )
-    return best
-
-
-def _wanted_features(var: pd.DataFrame, options: ReadOptions, source: Source) -> np.ndarray:
-    wanted = np.ones(len(var), bool)
-    kinds = next((var[name] for name in ("feature_types", "feature_type") if name in var), None)
-    if kinds is not None and not options.all_features and (kinds == "Gene Expression").any():
-        wanted &= (kinds == "Gene Expression").to_numpy(bool)
-    if "genome" in var and (options.genome or source.format.startswith("Cell Ranger")):
-        genomes = var["genome"].astype(str).to_numpy()
-        if named := sorted(set(genomes[wanted]) - {"", "nan"}):
-            wanted &= np.isin(genomes, ["", choose_genome(named, options.genome, source)])
-    return wanted
-
-
-def _occurrences(keys: np.ndarray) -> pd.Index:
-    """Keys made distinct, so that the second copy of a name pairs with the second copy."""
-    series = pd.Series(keys, dtype=object)
-    if series.is_unique:
-        return pd.Index(series)
-    return pd.Index(series + series.groupby(series).cumcount().map(lambda n: "\0" * n))
-
-
-def _align(
-    tables: list[pd.DataFrame], sources: list[Source]
-) -> tuple[pd.DataFrame, list[np.ndarray]]:
-    """Every gene of any input, and where each input's genes stand among them."""
-    if len(tables) == 1:
-        return tables[0], [np.arange(len(tables[0]))]
-    keys = [_occurrences(gene_ids(table)) for table in tables]
-    if any(2 * key.isin(keys[0]).sum() < min(len(key), len(keys[0])) for key in keys):
-        symbols = [_occurrences(gene_symbols(table)) for table in tables]
-        keys = max(keys, symbols, key=lambda ks: min(k.isin(ks[0]).sum() for k in ks))
-    known, parts, places = keys[0], [tables[0]], []
-    for key, table, source in zip(keys, tables, sources):
-        if 20 * key.isin(keys[0]).sum() < min(len(key), len(keys[0])):
-            raise InputError(
-                f"{source} ({listing(key[:3])}) and {sources[0]} ({listing(keys[0][:3])}) share "
-                "too few genes. Give them the same kind of gene ids."
-            )
-        if (new := ~key.isin(known)).any():
-            known = known.append(key[new])
-            parts.append(table[new])
-        places.append(known.get_indexer(key))
-    var = pd.concat(parts, join="inner").drop(columns=SHARED, errors="ignore")
-    inputs = np.zeros(len(var), int)
-    for table, place in zip(tables, places):
-        inputs[place] += table[SHARED].to_numpy(bool) if SHARED in table else 1
-    if (inputs < len(tables)).any():
-        var[SHARED] = inputs == len(tables)
-    return var, places
 
 
 class Cells:
@@ -192,24 +91,42 @@ def as_labels(values: Any) -> pd.Categorical:
     return pd.Categorical.from_codes(codes, pd.Index(names, dtype=object))
 
 
+def _column_moves(keep: np.ndarray, places: np.ndarray, genes: int) -> np.ndarray | None:
+    columns = np.full(len(keep), -1, np.int32)
+    columns[keep] = places
+    return None if np.array_equal(columns, np.arange(genes)) else columns
+
+
 class Counts:
     """The expression matrix of all inputs, with its genes."""
 
     def __init__(self, cells: Cells, options: ReadOptions) -> None:
         sources = cells.sources
-        self.chosen = [_choose_layer(source, options.layer) for source in sources]
-        wanted = [_wanted_features(c.layer.var, options, s) for c, s in zip(self.chosen, sources)]
-        self.var, places = _align([c.layer.var[w] for c, w in zip(self.chosen, wanted)], sources)
-        members = []
-        for source, chosen, keep, place in zip(sources, self.chosen, wanted, places):
-            columns = np.full(len(keep), -1, np.int32)
-            columns[keep] = place
-            same = np.array_equal(columns, np.arange(len(self.var)))
-            matrix = chosen.layer.matrix
-            members.append(Member(matrix, str(source), chosen.units, None if same else columns))
+        self.chosen: list[Chosen] = []
+        # Samples of one study mostly list the same genes, which are then kept and aligned once.
+        tables, owners, table_of = list[pd.DataFrame](), list[Source](), list[int]()
+        for source in sources:
+            chosen = choose_layer(source, options.layer)
+            known = (n for n, table in enumerate(tables) if table.equals(chosen.layer.var))
+            table_of.append(next(known, len(tables)))
+            if table_of[-1] == len(tables):
+                tables.append(chosen.layer.var)
+                owners.append(source)
+            self.chosen.append(
+                replace(chosen, layer=replace(chosen.layer, var=tables[table_of[-1]]))
+            )
+        wanted = [wanted_features(table, options, owner) for table, owner in zip(tables, owners)]
+        self.var, places = align([table[keep] for table, keep in zip(tables, wanted)], owners)
+        moves = [_column_moves(keep, place, len(self.var)) for keep, place in zip(wanted, places)]
+        members = [
+            Member(chosen.layer.matrix, str(source), chosen.units, moves[table])
+            for source, chosen, table in zip(sources, self.chosen, table_of)
+        ]
         self.matrix = Stacked(tuple(members), len(self.var))
         stamps = [(str(s), c.name, c.layer.stamp) for s, c in zip(sources, self.chosen)]
-        self.stamp = digest(stamps, options, self.var.index.to_numpy(object))
+        self.stamp = digest(
+            stamps, options, self.var.index.to_numpy(object), gene_symbols(self.var), self.shared
+        )
         if not self.shared.any():
             raise InputError("No gene is in all of the inputs. Give them the same gene ids.")
 
@@ -228,9 +145,9 @@ class Counts:
     def are_counts(self) -> bool:
         return all(chosen.units.are_counts for chosen in self.chosen)
 
-    def require_counts(self, purpose: str) -> None:
+    def require_counts(self, purpose: str, or_normalised: bool = True) -> None:
         for chosen, member in zip(self.chosen, self.matrix.members):
-            if not chosen.units.are_counts:
+            if not chosen.units.are_counts or (chosen.units == NORMALISED and not or_normalised):
                 raise InputError(
                     f"{purpose} needs counts, but {chosen.name} in {member.origin} holds "
                     f"{chosen.units.name}. Use a file with the counts, or name them with --layer."
@@ -247,8 +164,9 @@ def open_embedding(cells: Cells, key: str) -> tuple[Stacked, str]:
     widths = {layer.matrix.shape[1] for layer in layers}
     if len(widths) > 1:
         raise InputError(f"obsm[{key!r}] has {listing(widths)} columns in different inputs.")
-    units = Units("an embedding", 4, signed=True)
     members = [
-        Member(x.matrix, f"obsm[{key!r}] in {s}", units) for x, s in zip(layers, cells.sources)
+        Member(x.matrix, f"obsm[{key!r}] in {s}", EMBEDDING) for x, s in zip(layers, cells.sources)
     ]
-    return Stacked(tuple(members), widths.pop()), digest([layer.stamp for layer in layers])
+    return Stacked(tuple(members), widths.pop()), digest(
+        key, [(str(s), x.stamp) for s, x in zip(cells.sources, layers)]
+    )

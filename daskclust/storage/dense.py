@@ -79,10 +79,13 @@ class StoredRows:
 @dataclass(frozen=True)
 class MatrixRows:
     matrix: RowMatrix
+    dtype: np.dtype
 
     @property
     def shape(self) -> tuple[int, int]:
         return self.matrix.shape
 
     def read(self, start: int, stop: int) -> np.ndarray:
-        return stack(list(self.matrix.pieces(start, stop)), self.shape[1]).toarray()
+        return (
+            stack(list(self.matrix.pieces(start, stop)), self.shape[1]).toarray().astype(self.dtype)
+        )

@@ -1,6 +1,7 @@
 """A local path or an fsspec URL, safe to print and to send to a worker."""
 
 import errno
+import glob
 import os
 import posixpath
 import re
@@ -16,6 +17,7 @@ import fsspec
 from daskclust.errors import InputError, redact
 
 T = TypeVar("T")
+NEAR_BYTES = 2**17
 RETRY_PAUSES = (0.2, 1.0, 3.0, 8.0)
 _LASTING = (
     FileNotFoundError,
@@ -47,6 +49,13 @@ class Location:
         except (ImportError, ValueError) as error:
             raise InputError(f"Cannot open {text}: {error}.") from None
         return cls(text.rstrip("/"))
+
+    @classmethod
+    def writable(cls, given: str | os.PathLike[str]) -> "Location":
+        location = cls.of(given)
+        if not location.is_local and glob.has_magic(location.path):
+            raise InputError(f"{location} would be taken as a pattern. Leave out *, ? and [.")
+        return location
 
     def __str__(self) -> str:
         return self.url
@@ -92,7 +101,12 @@ class Location:
         """Itself if it exists, and otherwise whatever it matches as a pattern."""
         if self.exists():
             return [self]
-        paths = sorted(self.fs.glob(self.path))
+        folder = self.parent  # one that exists is meant literally, whatever is in its name
+        while self.is_local and not folder.exists():
+            folder = folder.parent
+        literal = len(folder.url) if self.is_local else 0
+        pattern = glob.escape(self.path[:literal]) + self.path[literal:]
+        paths = sorted(glob.glob(pattern) if self.is_local else self.fs.glob(pattern))
         return [Location(p if self.is_local else self.fs.unstrip_protocol(p)) for p in paths]
 
     def holds(self, other: "Location") -> bool:
@@ -119,15 +133,24 @@ class Location:
         return bytes(self.fs.cat_file(self.path))
 
     def read_ranges(self, starts: Sequence[int], stops: Sequence[int]) -> list[bytes]:
-        if not self.is_local:
-            paths = [self.path] * len(starts)
-            chunks = self.fs.cat_ranges(paths, list(starts), list(stops), on_error="return")
-            for chunk in chunks:
-                if isinstance(chunk, BaseException):
-                    raise chunk
-            return list(chunks)
-        with open(self.url, "rb", buffering=0) as file:
-            return [os.pread(file.fileno(), b - a, a) for a, b in zip(starts, stops)]
+        """Ranges in rising order."""
+        if self.is_local:
+            with open(self.url, "rb", buffering=0) as file:
+                return [os.pread(file.fileno(), b - a, a) for a, b in zip(starts, stops)]
+        # A request costs more than the bytes between two near ranges do.
+        firsts = [n for n in range(len(starts)) if n == 0 or starts[n] - stops[n - 1] > NEAR_BYTES]
+        groups = list(zip(firsts, [*firsts[1:], len(starts)]))
+        requests = [starts[low] for low, _ in groups], [stops[high - 1] for _, high in groups]
+        found = []
+        for (low, high), chunk in zip(
+            groups, self.fs.cat_ranges([self.path] * len(groups), *requests)
+        ):
+            if isinstance(chunk, BaseException):
+                raise chunk
+            found += [
+                chunk[starts[n] - starts[low] : stops[n] - starts[low]] for n in range(low, high)
+            ]
+        return found
 
     def write(self, pieces: Iterable[Any]) -> None:
         """Write a whole object: a reader sees all of it or none."""

@@ -178,14 +178,18 @@ class ColumnMajor:
         raise NotImplementedError
 
     def jobs(self) -> list[tuple[int, int]]:
-        return ranges_by_nonzeros(self.gene_indptr(), BAND_NONZEROS)
+        # Each band carries an offset for every cell, which must not outweigh its values.
+        return ranges_by_nonzeros(self.gene_indptr(), max(BAND_NONZEROS, self.shape[0]))
 
     def scatter(self, job: tuple[int, int]) -> Iterator[tuple[int, sparse.csr_matrix]]:
         band = self.gene_rows(*job).T.tocsr()
         yield 0, sparse.csr_matrix((band.data, band.indices + job[0], band.indptr), self.shape)
 
     def probe(self) -> sparse.csr_matrix:
-        band = ranges_by_nonzeros(self.gene_indptr(), 2 * PIECE_NONZEROS)[0]
+        """The band of genes with the most widely detected one, which has the telling values."""
+        indptr = self.gene_indptr()
+        widest = np.diff(indptr).argmax()
+        band = next(b for b in ranges_by_nonzeros(indptr, 2 * PIECE_NONZEROS) if widest < b[1])
         return next(self.scatter(band))[1]
 
 

@@ -42,7 +42,7 @@ class Output:
         overwrite: bool,
         kind: str = "result",
     ) -> "Output":
-        location = Location.of(path)
+        location = Location.writable(path)
         if not location.name.endswith(endings):
             raise InputError(f"The output {location} must end in {' or '.join(endings)}.")
         if location.is_local:  # replace what a link points to, not the link
@@ -70,7 +70,9 @@ class Output:
                 "output, so it is never replaced. Remove it yourself, or choose another path."
             )
         if not self.overwrite:
-            raise InputError(f"{self.location} exists. Replace it with --overwrite.")
+            raise InputError(
+                f"{self.location} exists. Replace it with --overwrite (overwrite=True)."
+            )
 
     def _is_vacant(self) -> bool:
         if not self.location.exists():

@@ -1,6 +1,6 @@
 """Sparse rows in the work store, laid out so that any row is one ranged read.
 
-A part is one object: its int64 indptr, then a (gene, value) record for each nonzero.
+A part is one object: its int32 indptr, then a (gene, value) record for each nonzero.
 """
 
 import itertools
@@ -15,7 +15,7 @@ from daskclust.maths.counts import exact_floats, narrowest_dtype
 from daskclust.storage.location import Location
 from daskclust.storage.matrix import PIECE_NONZEROS, ranges_by_nonzeros, stack
 
-OFFSET_BYTES = 8
+OFFSET_BYTES = 4
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ def write_part(root: Location, key: str, start: int, *pieces: sparse.csr_matrix)
     value_type = np.result_type(*{narrowest_dtype(piece.data) for piece in pieces})
     record = np.dtype([("gene", gene_type), ("value", value_type)])
     indptr = np.concatenate([[0], *(np.diff(piece.indptr) for piece in pieces)]).cumsum(
-        dtype=np.int64
+        dtype=np.int32
     )
 
     def packed(piece: sparse.csr_matrix) -> np.ndarray:
@@ -104,7 +104,9 @@ class RowStore:
 
     def _indptr(self, part: Part, low: int, high: int) -> np.ndarray:
         span = [int(low) * OFFSET_BYTES], [(int(high) + 1) * OFFSET_BYTES]
-        return np.frombuffer((self.root / part.key).read_ranges(*span)[0], np.int64)
+        return np.frombuffer((self.root / part.key).read_ranges(*span)[0], np.int32).astype(
+            np.int64
+        )
 
     def _records(self, part: Part, starts: np.ndarray, stops: np.ndarray) -> np.ndarray:
         starts, stops = starts[stops > starts], stops[stops > starts]

@@ -13,7 +13,16 @@ from daskclust.storage.tables import Table
 if TYPE_CHECKING:
     import pandas as pd
 
-SYMBOL_COLUMNS = ("feature_name", "gene_symbols", "gene_symbol", "symbol", "gene_name", "Gene")
+SYMBOL_COLUMNS = (
+    "feature_name",
+    "gene_symbols",
+    "gene_symbol",
+    "symbol",
+    "gene_name",
+    "Gene",
+    "features",
+    "_index",
+)
 ID_COLUMNS = ("gene_ids", "gene_id", "feature_id", "ensembl_id", "Accession")
 
 

@@ -10,7 +10,7 @@ from scipy import sparse
 
 from daskclust.errors import InputError
 from daskclust.maths.counts import exact_floats, take_columns
-from daskclust.maths.units import Units
+from daskclust.maths.units import LARGEST_LOG, Units
 from daskclust.storage.matrix import Matrix, RowMatrix, stack
 from daskclust.storage.tables import Table
 
@@ -36,6 +36,11 @@ class Member:
                     "Choose the counts with --layer, or cluster an embedding with --use-rep."
                 )
             if self.units.log_base is not None:
+                if piece.nnz and piece.data.max() > LARGEST_LOG:
+                    raise InputError(
+                        f"The matrix of {self.origin} looks logged in some cells, but holds "
+                        f"{piece.data.max():g} in another. Use a file with the counts, or --layer."
+                    )
                 values = exact_floats(self.units.undo_log(piece.data))
                 piece = sparse.csr_matrix((values, piece.indices, piece.indptr), piece.shape)
             yield piece
@@ -88,6 +93,11 @@ class CellNames:
 
     def __len__(self) -> int:
         return sum(self.sizes)
+
+    def sample(self) -> list[str]:
+        """A few names from all over, by which to notice that a file has changed."""
+        starts = np.unique(np.linspace(0, len(self) - 1, 5, dtype=int))
+        return [name for start in starts for name in self.read(start, min(start + 200, len(self)))]
 
     def read(self, start: int, stop: int) -> np.ndarray:
         chunks = [np.empty(0, object)]

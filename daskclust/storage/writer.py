@@ -86,7 +86,7 @@ def _write_table(root: Any, name: str, columns: Iterable[tuple[str, Any]]) -> An
 
     table, order = root.create_group(name), []
     for key, values in columns:
-        order.append(str(key).replace("/", "_"))
+        order.append("_index_" if key == "_index" else str(key).replace("/", "_"))
         write_elem(table, order[-1], _plain_text(values))
     mark(table, "dataframe", "0.2.0", **{"_index": "_index", "column-order": order})
     return table

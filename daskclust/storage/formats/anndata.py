@@ -16,6 +16,7 @@ from daskclust.storage.matrix import Matrix, StoredCsc, StoredCsr, StoredDense
 from daskclust.storage.memory import BackedView, held_matrix
 from daskclust.storage.source import Layer, Source
 from daskclust.storage.tables import HeldTable, StoredTable, Table
+from daskclust.storage.workstore import digest
 
 
 def stored_matrix(container: Container, root: Any, path: str) -> tuple[Matrix, str]:
@@ -36,6 +37,7 @@ def stored_matrix(container: Container, root: Any, path: str) -> tuple[Matrix, s
     if container.kind != "hdf5":
         # A chunk of indptr is rightly absent only where the rows are empty.
         lengths = np.diff(indptr[:].astype(np.int64), append=nonzeros)
+        stamp += digest(lengths)
         if lengths.min() < 0 or lengths.max() > cells + genes - rows or lengths[-1]:
             container.stamp(indptr)
     kind = StoredCsr if layout.startswith("csr") else StoredCsc

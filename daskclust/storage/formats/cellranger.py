@@ -1,6 +1,7 @@
 """Cell Ranger's .h5 files and matrix folders, versions 2 and 3."""
 
 import csv
+import functools
 import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -15,7 +16,7 @@ from daskclust.storage.container import Container, as_text, child_names, is_grou
 from daskclust.storage.location import Location
 from daskclust.storage.matrix import BAND_NONZEROS, StoredCsr, cleaned
 from daskclust.storage.source import Layer, ReadOptions, Source
-from daskclust.storage.tables import HeldTable, StoredTable
+from daskclust.storage.tables import StoredTable
 
 MATRIX_NAMES = ("matrix.mtx", "matrix.mtx.gz")
 _V3_FIELDS = {"name": "gene_symbols", "feature_type": "feature_types", "genome": "genome"}
@@ -46,20 +47,24 @@ def open_h5(container: Container, options: ReadOptions) -> Source:
         shape = root[path]["barcodes"].shape[0], len(index)
         # Genes by cells in CSC is cells by genes in CSR.
         matrix = StoredCsr(container, path, shape, root[path]["data"].shape[0])
-    var = pd.DataFrame({name: as_text(values) for name, values in columns.items()}, as_text(index))
-    layer = Layer(matrix, var, container.stamp())
+
+    def layer() -> Layer:
+        var = pd.DataFrame({name: as_text(x) for name, x in columns.items()}, as_text(index))
+        return Layer(matrix, var, container.stamp())
+
     obs = StoredTable(container, path, "barcodes", ())
-    return Source(container.location, "Cell Ranger .h5", shape[0], obs, {"X": lambda: layer})
+    return Source(container.location, "Cell Ranger .h5", shape[0], obs, {"X": layer})
 
 
 @dataclass(frozen=True)
 class MarketMatrix:
-    """A Matrix Market file of genes by cells, streamed."""
+    """A Matrix Market file, streamed."""
 
     location: Location
     shape: tuple[int, int]
     nonzeros: int
     header_lines: int
+    genes_in_rows: bool
 
     def jobs(self) -> list[None]:
         return [None]
@@ -85,11 +90,12 @@ class MarketMatrix:
             )
 
     def _batches(self) -> Iterator[Any]:
+        from pyarrow import BufferReader
         from pyarrow import csv as arrow
 
         if self.nonzeros == 0:
             return
-        types = {"gene": "int32", "cell": "int32", "value": "float64"}
+        types = {"row": "int32", "column": "int32", "value": "float64"}
         with reading(self.location), self.location.open(compression="infer") as file:
             for _ in range(self.header_lines):
                 file.readline()
@@ -97,7 +103,7 @@ class MarketMatrix:
             delimiter = "\t" if b"\t" in block[:100] else " "
             while block.strip():
                 yield from arrow.read_csv(
-                    _buffer(block),
+                    BufferReader(block),
                     arrow.ReadOptions(column_names=list(types), use_threads=False),
                     arrow.ParseOptions(delimiter=delimiter),
                     arrow.ConvertOptions(column_types=types),
@@ -105,55 +111,74 @@ class MarketMatrix:
                 block = file.read(2**23) + file.readline()
 
     def _rows(
-        self, genes: np.ndarray, cells: np.ndarray, values: np.ndarray
+        self, rows: np.ndarray, columns: np.ndarray, values: np.ndarray
     ) -> tuple[int, sparse.csr_matrix]:
         if len(values) == 0:
             return 0, sparse.csr_matrix((0, self.shape[1]), dtype=np.float32)
+        genes, cells = (rows, columns) if self.genes_in_rows else (columns, rows)
         for numbers, limit in zip((cells, genes), self.shape):
             if not (numbers.min() >= 1 and numbers.max() <= limit):
                 raise InputError(f"{self.location} has an index out of range (1 to {limit:,}).")
         first = int(cells.min()) - 1
         where = (cells - 1 - first).astype(np.int32), (genes - 1).astype(np.int32)
-        rows = sparse.csr_matrix((values, where), (int(cells.max()) - first, self.shape[1]))
-        return first, cleaned(rows, self.location)
+        piece = sparse.csr_matrix((values, where), (int(cells.max()) - first, self.shape[1]))
+        return first, cleaned(piece, self.location)
 
 
-def _buffer(block: bytes) -> Any:
-    import pyarrow
-
-    return pyarrow.BufferReader(block)
-
-
-def _beside(matrix: Location, *stems: str) -> list[list[str]]:
+def _beside(matrix: Location, *stems: str) -> Location:
     prefix = matrix.name[: matrix.name.rindex("matrix.mtx")]
     for name in (f"{prefix}{stem}.tsv{end}" for stem in stems for end in (".gz", "")):
-        path = matrix.parent / name
-        if path.exists():
-            with reading(path), path.open("rt", compression="infer", encoding="utf-8-sig") as file:
-                return [row for row in csv.reader(file, delimiter="\t") if row]
-    raise InputError(
-        f"{matrix} needs {prefix}{stems[0]}.tsv or {prefix}{stems[0]}.tsv.gz beside it."
-    )
+        if (matrix.parent / name).exists():
+            return matrix.parent / name
+    raise InputError(f"{matrix} needs {prefix}{stems[0]}.tsv, gzipped or not, beside it.")
+
+
+def _text(location: Location) -> str:
+    with reading(location), location.open("rt", compression="infer", encoding="utf-8-sig") as file:
+        return str(file.read()).strip("\n")
+
+
+@functools.lru_cache(4)
+def _features(text: str) -> pd.DataFrame:
+    table = pd.DataFrame(csv.reader(text.split("\n"), delimiter="\t")).iloc[:, :3].set_index(0)
+    return table.rename(columns={1: "gene_symbols", 2: "feature_types"}).rename_axis(None)
+
+
+@dataclass(frozen=True)
+class Barcodes:
+    """Read when asked for: an unfiltered sample has millions."""
+
+    location: Location
+    columns: tuple[str, ...] = ()
+
+    def names(self, start: int, stop: int) -> np.ndarray:
+        lines = _text(self.location).split("\n", stop)[start:stop]
+        return np.array([line.partition("\t")[0].strip('"') for line in lines], object)
+
+    def column(self, key: str, start: int, stop: int) -> Any:
+        raise KeyError(key)
 
 
 def open_mtx(location: Location) -> Source:
-    features, barcodes = _beside(location, "features", "genes"), _beside(location, "barcodes")
+    barcodes, var = (
+        _beside(location, "barcodes"),
+        _features(_text(_beside(location, "features", "genes"))),
+    )
+    shape = _text(barcodes).count("\n") + 1, len(var)
     with reading(location), location.open("rt", compression="infer") as file:
         banner = file.readline().lower()
         if "coordinate" not in banner or "general" not in banner or "pattern" in banner:
             raise InputError(f"{location} is not a general Matrix Market file of coordinates.")
         lines = ((n, line) for n, line in enumerate(file, 2) if line.strip() and line[0] != "%")
         header_lines, sizes = next(lines)
-        genes, cells, nonzeros = map(int, sizes.split())
-    if (len(features), len(barcodes)) != (genes, cells):
+        rows, columns, nonzeros = map(int, sizes.split())
+    if shape not in ((columns, rows), (rows, columns)):
         raise InputError(
-            f"{location} is {genes:,} genes by {cells:,} cells, but the files beside it list "
-            f"{len(features):,} genes and {len(barcodes):,} barcodes. They must come from one run, "
-            "without header lines."
+            f"{location} is {rows:,} by {columns:,}, but the files beside it list {shape[1]:,} "
+            f"genes and {shape[0]:,} barcodes. They must come from one run, without header lines."
         )
-    table = pd.DataFrame(features).iloc[:, :3]
-    var = table.set_index(0).rename(columns={1: "gene_symbols", 2: "feature_types"})
-    matrix = MarketMatrix(location, (cells, genes), nonzeros, header_lines)
-    layer = Layer(matrix, var.rename_axis(None), str(location.stamps()))
-    obs = HeldTable(pd.DataFrame(index=[row[0] for row in barcodes]))
-    return Source(location, "Cell Ranger matrix folder", cells, obs, {"X": lambda: layer})
+    matrix = MarketMatrix(location, shape, nonzeros, header_lines, shape == (columns, rows))
+    layer = Layer(matrix, var, str(location.stamps()))
+    return Source(
+        location, "Cell Ranger matrix folder", shape[0], Barcodes(barcodes), {"X": lambda: layer}
+    )

@@ -1,10 +1,11 @@
 """CSV and TSV count tables, as GEO serves them."""
 
 import csv
+import heapq
 import itertools
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -29,7 +30,8 @@ _GENE = re.compile(
 _CELL = re.compile(r".*[ACGT]{10}|(?i:cell|barcode|sample|GSM\d|[SE]RR\d)")
 # Columns of numbers that describe a gene, as featureCounts writes them.
 _GENE_FACTS = {"start", "end", "length", "gene_length", "entrez", "entrezid", "entrez_id"}
-_SUMMARY = re.compile(r"__[a-z_]+|(grand )?totals?|sum", re.IGNORECASE)
+# Rows or columns that are neither a gene nor a cell.
+_SUMMARY = re.compile(r"__[a-z_]+|(grand )?totals?|sum|clusters?|batch|cell.?type", re.IGNORECASE)
 
 
 def _lines(location: Location) -> Iterator[tuple[int, str]]:
@@ -44,7 +46,10 @@ def _lines(location: Location) -> Iterator[tuple[int, str]]:
 
 
 def _fields(line: str, delimiter: str) -> list[str]:
-    return [field.strip() for field in next(csv.reader([line], delimiter=delimiter))]
+    try:
+        return [field.strip() for field in next(csv.reader([line], delimiter=delimiter))]
+    except csv.Error:  # one enormous field: this is not the delimiter
+        return [line]
 
 
 @dataclass(frozen=True)
@@ -56,6 +61,7 @@ class TextMatrix:
     value_columns: tuple[int, ...]
     skipped_lines: frozenset[int]
     genes_in_rows: bool
+    sample: sparse.csr_matrix | None = None
 
     @property
     def nonzeros(self) -> int:
@@ -65,15 +71,22 @@ class TextMatrix:
         return [None]
 
     def probe(self) -> sparse.csr_matrix:
-        return next(self.scatter(None, DENSE_VALUES // 8))[1]
+        assert self.sample is not None
+        return self.sample
 
-    def scatter(
-        self, job: None, size: int = DENSE_VALUES
-    ) -> Iterator[tuple[int, sparse.csr_matrix]]:
+    def with_sample(self, lines: list[tuple[int, str]]) -> "TextMatrix":
+        rows = cleaned(
+            self._numbers([x for x in lines if x[0] not in self.skipped_lines]), self.location
+        )
+        return replace(self, sample=rows.T.tocsr() if self.genes_in_rows else rows)
+
+    def scatter(self, job: None) -> Iterator[tuple[int, sparse.csr_matrix]]:
         body = (pair for pair in _lines(self.location) if pair[0] > self.header_line)
         body = (pair for pair in body if pair[0] not in self.skipped_lines)
         done = 0
-        while lines := list(itertools.islice(body, max(1, size // len(self.value_columns)))):
+        while lines := list(
+            itertools.islice(body, max(1, DENSE_VALUES // len(self.value_columns)))
+        ):
             rows = cleaned(self._numbers(lines), self.location)
             if self.genes_in_rows:
                 rows = rows.T.tocsr()
@@ -154,8 +167,9 @@ def _genes_in_rows(location: Location, corner: str, rows: list[str], columns: li
 
 def _row_labels(
     location: Location, delimiter: str, header_line: int, width: int, leading: int
-) -> dict[int, list[str]]:
-    labels = {}
+) -> tuple[dict[int, list[str]], list[tuple[int, str]]]:
+    """The labels of each line; and the longest lines, which hold the most telling values."""
+    labels, longest = dict[int, list[str]](), list[tuple[int, int, str]]()
     for number, line in _lines(location):
         if number <= header_line:
             continue
@@ -167,8 +181,11 @@ def _row_labels(
                 f"Line {number} of {location} has {count} fields where the others have {width} "
                 f"({line[:40]!r}). Remove that line, or copy the file again if it is truncated."
             )
-        labels[number] = [field.strip() for field in fields[:leading]]
-    return labels
+        labels[number] = [field.strip() for field in fields[:leading]] or [str(len(labels))]
+        heapq.heappush(longest, (len(line), number, line))
+        if len(longest) > max(DENSE_VALUES // 8 // width, 20):
+            heapq.heappop(longest)
+    return labels, sorted((number, line) for _, number, line in longest)
 
 
 def open_text(location: Location, options: ReadOptions) -> Source:
@@ -189,8 +206,11 @@ def open_text(location: Location, options: ReadOptions) -> Source:
         for i in range(used)
     ]
     leading = 1 + max(i for i in range(min(used - 1, 12)) if i == 0 or is_label[i])
+    firsts = [row[0] for row in first_rows]
+    if leading == 1 and all(map(_NUMBER.fullmatch, firsts)) and len(set(firsts)) < len(firsts):
+        leading = 0  # saved without names: the first column is counts like the others
     values = [i for i in range(leading, used) if not _SUMMARY.fullmatch(header[i])]
-    labels = _row_labels(location, delimiter, header_line, width, leading)
+    labels, longest = _row_labels(location, delimiter, header_line, width, leading)
     summaries = frozenset(n for n, fields in labels.items() if _SUMMARY.fullmatch(fields[0]))
     rows = pd.DataFrame([fields for n, fields in labels.items() if n not in summaries])
     # A first column of row numbers, as pandas and R write, is not the name.
@@ -199,12 +219,14 @@ def open_text(location: Location, options: ReadOptions) -> Source:
     rows.columns = pd.Index([header[i] or f"column_{i + 1}" for i in rows.columns])
     columns = pd.DataFrame(index=[header[i] for i in values])
     if options.genes_in is None:
-        in_rows = _genes_in_rows(location, header[name], list(rows.index), list(columns.index))
+        in_rows = _genes_in_rows(
+            location, header[name] if leading else "", list(rows.index), list(columns.index)
+        )
     else:
         in_rows = options.genes_in == "rows"
     var, obs = (rows, columns) if in_rows else (columns, rows)
     shape = len(obs), len(var)
     matrix = TextMatrix(location, shape, delimiter, header_line, tuple(values), summaries, in_rows)
-    layer = Layer(matrix, var, str(location.stamps()))
+    layer = Layer(matrix.with_sample(longest), var, str(location.stamps()))
     described = f"text table, genes in {'rows' if in_rows else 'columns'}"
     return Source(location, described, len(obs), HeldTable(obs), {"X": lambda: layer})
