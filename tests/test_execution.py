@@ -159,7 +159,10 @@ def test_the_driver_receives_a_few_bytes_a_cell(monkeypatch):
 @pytest.mark.parametrize("count", [1, 8, 9, 65, 200])
 def test_reduction_keeps_the_order(count):
     with thread_runner(Reporter(), 4) as runner:
-        assert runner.reduce("", lambda n: [n], range(count), list.__add__) == list(range(count))
+        assert runner.map("", abs, range(count), count) == list(range(count))
+        assert runner.reduce("", lambda n: [n], range(count), list.__add__, count) == list(
+            range(count)
+        )
 
 
 def test_the_budget_lowers_the_worker_count():
@@ -247,3 +250,11 @@ def test_another_embedding_is_another_run_and_a_gutted_store_is_dropped(small, m
     assert "Continuing" not in succeeds(*command, "B")
     next(Path().glob("r.zarr.work/*/embedding/0")).unlink()
     assert [cli(*command, "A")[0] for _ in range(2)] == [1, 0]
+
+
+def test_the_tree_of_sums_is_the_same_for_any_number_of_threads():
+    def tree(threads):
+        with thread_runner(Reporter(), threads) as runner:
+            return runner.reduce("", str, range(203), "({} {})".format, 203)
+
+    assert tree(1) == tree(3) == tree(40)

@@ -78,13 +78,13 @@ class ClusterRunner(Runner):
             self._check()
             raise
 
-    def _submit_task(self, step: Any, item: Any, **options: Any) -> Any:
-        """To the least busy worker. Dask would send all to the one that holds `step`."""
+    def _submit_task(self, *arguments: Any, **options: Any) -> Any:
+        """To the least busy worker. Dask would send all to the one that holds the step."""
         if not self._workers:
-            return super()._submit_task(step, item, **options)
+            return super()._submit_task(*arguments, **options)
         worker = min(self._workers, key=lambda name: self._load[name] / self._workers[name])
         future = super()._submit_task(
-            step, item, workers=[worker], allow_other_workers=True, **options
+            *arguments, workers=[worker], allow_other_workers=True, **options
         )
         self._load[worker] += 1
         self._assigned[future.key] = worker

@@ -47,15 +47,16 @@ class _OneBlasThread:
 one_blas_thread = _OneBlasThread()
 
 
-def run_task(version: str, step: Callable[[Any], Any], item: Any) -> Any:
+def run_task(version: str, step: Callable[[Any], Any], items: list[Any], combine: Any) -> Any:
     if version != __version__:
         raise RunError(f"A worker has daskclust {__version__}, not {version}. Install the same.")
     with one_blas_thread:
-        return step(item)
+        return functools.reduce(combine, map(step, items)) if combine else list(map(step, items))
 
 
 def fold(combine: Callable[[Any, Any], Any], *partials: Any) -> Any:
-    return functools.reduce(combine, partials)
+    with one_blas_thread:
+        return functools.reduce(combine, partials)
 
 
 class Runner:
@@ -73,8 +74,8 @@ class Runner:
     def _submit(self, function: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
         raise NotImplementedError
 
-    def _submit_task(self, step: Any, item: Any, **options: Any) -> Any:
-        return self._submit(run_task, __version__, step, item, **options)
+    def _submit_task(self, *arguments: Any, **options: Any) -> Any:
+        return self._submit(run_task, __version__, *arguments, **options)
 
     def _task_done(self, future: Any) -> None:
         """Called once for each task from `_submit_task`."""
@@ -111,32 +112,43 @@ class Runner:
                 self._check()
 
     def _finished(
-        self, label: str, step: Any, items: Sequence[Any], cells: int | None
-    ) -> Iterator[tuple[int, Any]]:
+        self, label: str, step: Any, items: Sequence[Any], combine: Any, cells: int | None
+    ) -> Iterator[tuple[range, Any]]:
+        """Each task as it ends, with the items that it covered."""
         shared, sent = self._share(step), 0
-        done: queue.Queue[int] = queue.Queue()
-        running: dict[int, Any] = {}
+        done: queue.Queue[range] = queue.Queue()
+        running: dict[range, Any] = {}
         with self.reporter.stage(label, len(items), cells) as advance:
             while running or sent < len(items):
                 while sent < len(items) and len(running) < 2 * self.threads:
-                    future = self._submit_task(shared, items[sent], priority=-sent)
-                    future.add_done_callback(lambda _, number=sent: done.put(number))
-                    running[sent] = future
-                    sent += 1
-                number = self._next_done(done)
-                future = running.pop(number)
+                    # While plenty is left, a task takes a whole branch of the tree of results.
+                    plenty = (
+                        cells
+                        and sent % FAN_IN == 0
+                        and len(items) - sent > 1.5 * FAN_IN * self.threads
+                    )
+                    covered = range(sent, sent + (FAN_IN if plenty else 1))
+                    future = self._submit_task(
+                        shared, [items[n] for n in covered], combine, priority=-sent
+                    )
+                    future.add_done_callback(lambda _, covered=covered: done.put(covered))
+                    running[covered], sent = future, covered.stop
+                covered = self._next_done(done)
+                future = running.pop(covered)
                 self._task_done(future)
                 if self._has_failed(future):
                     self._result(future)
-                advance()
-                yield number, future
+                for _ in covered:
+                    advance()
+                yield covered, future
 
     def map(
         self, label: str, step: Callable[[Any], Any], items: Sequence[Any], cells: int | None = None
     ) -> list[Any]:
-        results = {
-            n: self._result(future) for n, future in self._finished(label, step, items, cells)
-        }
+        """`cells` says that the items are equal spans of this many cells in all."""
+        results: dict[int, Any] = {}
+        for covered, future in self._finished(label, step, items, None, cells):
+            results.update(zip(covered, self._result(future)))
         return [results[number] for number in range(len(items))]
 
     def reduce(
@@ -149,8 +161,8 @@ class Runner:
     ) -> Any:
         """Combine on the workers, in a tree whose shape depends only on the number of items."""
         waiting: dict[tuple[int, int], dict[int, Any]] = {}
-        for number, future in self._finished(label, step, items, cells):
-            width = len(items)
+        for covered, future in self._finished(label, step, items, combine, cells):
+            number, width = covered.start // len(covered), -(-len(items) // len(covered))
             while width > 1:
                 parent = number // FAN_IN
                 siblings = waiting.setdefault((width, parent), {})

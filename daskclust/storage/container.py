@@ -59,6 +59,15 @@ class Container:
         markers = [name for name in self._zip_names() if name.split("/")[-1] in ZARR_MARKERS]
         return min((name.rpartition("/")[0] for name in markers), key=len, default="")
 
+    def in_order(self, array: Any) -> Any:
+        """A long array, to be sliced from low to high."""
+        plain = self.kind == "zarr" and array.metadata.zarr_format == 2 and not array.filters
+        return (
+            _LocalChunks(self.location / array.path, array)
+            if plain and self.location.is_local
+            else array
+        )
+
     def stamp(self, *arrays: Any) -> str:
         """A text that changes with the content of the arrays, which must be whole."""
         if self.kind == "hdf5":
@@ -89,6 +98,37 @@ class Container:
                     "zeros. Copy the store again or, if that part really is all zeros, save the "
                     "matrix as CSR without stored zeros."
                 )
+
+
+class _LocalChunks:
+    """Rising slices of a local, one-dimensional Zarr 2 array, decoded in this thread.
+
+    Going through Zarr's event loop takes three times as long as decoding does.
+    """
+
+    def __init__(self, folder: Location, array: Any) -> None:
+        self.shape, self._array, self._folder = array.shape, array, folder
+        self._last = -1, np.empty(0)
+
+    def _chunk(self, number: int) -> np.ndarray:
+        if number != self._last[0]:
+            self._last = number, self._decode(number)
+        return self._last[1]
+
+    def _decode(self, number: int) -> np.ndarray:
+        array, size = self._array, self._array.chunks[0]
+        if not (self._folder / str(number)).exists():
+            return array[number * size : (number + 1) * size]
+        content = (self._folder / str(number)).read()
+        for codec in array.compressors:
+            content = codec.decode(content)
+        return np.frombuffer(content, array.dtype).reshape(size)
+
+    def __getitem__(self, span: slice) -> np.ndarray:
+        size = self._array.chunks[0]
+        starts = range(span.start // size * size, span.stop, size)
+        parts = [self._chunk(at // size)[max(span.start - at, 0) : span.stop - at] for at in starts]
+        return np.concatenate([np.empty(0, self._array.dtype), *parts])
 
 
 @contextmanager

@@ -149,8 +149,11 @@ class Stored:
 class StoredCsr(Stored):
     def pieces(self, start: int, stop: int) -> Iterator[sparse.csr_matrix]:
         with self.container.open() as root:
-            origin = self.container.location
-            yield from compressed_pieces(root[self.path], start, stop, self.shape[1], origin)
+            group, origin = root[self.path], self.container.location
+            arrays = {
+                name: self.container.in_order(group[name]) for name in ("data", "indices", "indptr")
+            }
+            yield from compressed_pieces(arrays, start, stop, self.shape[1], origin)
 
 
 @dataclass(frozen=True)
