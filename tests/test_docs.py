@@ -36,7 +36,8 @@ def small_maps(monkeypatch):
 
 
 @pytest.mark.parametrize("data", ["simulated", "real"])
-def test_the_tutorial(atlas, data):
+def test_the_tutorial(data):
+    atlas = dc.simulate(2400, genes=600, types=9)
     for name, rows in ("kang_ctrl.h5ad", slice(1200)), ("kang_stim.h5ad", slice(1200, None)):
         if data == "real":
             shutil.copyfile(real(f"labelled/{name}"), name)
@@ -45,7 +46,7 @@ def test_the_tutorial(atlas, data):
     assert run_examples(ROOT / "docs/tutorial.md") == 10
     assert (
         dc.read_result("t_cells.zarr").labels.notna().sum()
-        == dc.read_result("clusters.zarr").labels.isin(["1", "2"]).sum()
+        == dc.read_result("clusters.zarr").labels.isin(["1", "2", "6"]).sum()
     )
 
 

@@ -227,6 +227,8 @@ TABLES = {
     "symbols.csv": lambda t: pd.concat(
         [pd.Series("ACTB", t.index, name="symbol"), t], axis=1
     ).to_csv(),
+    "annotated.csv": lambda t: t.assign(biotype="protein_coding").to_csv(),
+    "names_last.csv": lambda t: t.assign(gene=t.index).to_csv(index=False),
     "numbered.csv": lambda t: t.reset_index().to_csv(),
     "totals.csv": lambda t: pd.concat([t, t.sum().rename("Total").to_frame().T]).to_csv(),
 }

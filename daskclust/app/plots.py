@@ -122,7 +122,14 @@ def map(
             halo = [patheffects.withStroke(linewidth=2.5, foreground="white")]
             for code, name in enumerate(_short(labels.categories)):
                 middle = np.median(points[labels.codes == code], axis=0)
-                axes.text(*middle, name, ha="center", va="center", path_effects=halo)
+                axes.text(
+                    *middle,
+                    name,
+                    ha="center",
+                    va="center",
+                    path_effects=halo,
+                    size=np.clip(200 / len(labels.categories), 8, 13),
+                )
         elif len(labels.categories) <= MOST_LEGEND_ENTRIES:
             _legend(axes, labels.categories, colours[:-1])
     about = result.uns["tsne"]

@@ -1,6 +1,5 @@
 """The cluster tree, whose leaves are small groups of cells, and the levels cut from it."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -50,24 +49,22 @@ class Tree:
         return (sums / np.bincount(level, self.sizes)[:, None]).astype(np.float32), rivals
 
 
-def nested_linkage(
-    centroids: np.ndarray, sizes: np.ndarray, levels: Sequence[np.ndarray]
-) -> np.ndarray:
-    """Agglomerate leaves so that each of `levels`, from fine to coarse, is a cut of the tree.
+def nested_linkage(centroids: np.ndarray, sizes: np.ndarray, clusters: np.ndarray) -> np.ndarray:
+    """Agglomerate leaves so that `clusters` is a cut of the tree.
 
-    The first level is joined by Ward's rule, which takes crumbs first; above it size counts for
-    less, so that a rare type is not hung on whatever is nearest.
+    Within a cluster, size counts about as in Ward's rule, which takes crumbs first; above, it
+    counts for less, so that a rare type is not hung on whatever is nearest.
     """
     centroids, sizes = centroids.astype(float), sizes.astype(float)
     count, weight = len(sizes), max(1, sizes.sum() / 20_000)
     nodes, leaves, alive = np.arange(count), np.ones(count), np.ones(count, bool)
     merges: list[tuple[float, ...]] = []
     height = 0.0
-    for depth, level in enumerate([*levels, np.zeros(count, int)]):
+    for power, level in ((2, clusters), (1, np.zeros(count, int))):
 
-        def costs(rows: np.ndarray, depth: int = depth, level: np.ndarray = level) -> np.ndarray:
+        def costs(rows: np.ndarray, power: int = power, level: np.ndarray = level) -> np.ndarray:
             mine, theirs = sizes[rows, None] / weight, sizes / weight
-            trust = size_weight(mine, theirs) ** (2 if depth == 0 else 1)
+            trust = size_weight(mine, theirs) ** power
             cost = np.sqrt(squared_distances(centroids[rows], centroids)) * trust
             allowed = (level[rows, None] == level) & alive & alive[rows, None]
             return np.where(allowed & (rows[:, None] != np.arange(count)), cost, np.inf)

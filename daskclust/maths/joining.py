@@ -167,7 +167,6 @@ class Prototypes:
     """Small groups of the sample, each within one community; cells take the nearest."""
 
     centres: np.ndarray
-    communities: np.ndarray
     types: np.ndarray
 
 
@@ -184,5 +183,4 @@ def find_prototypes(
     largest = np.zeros(groups.max() + 1, int)
     np.maximum.at(largest, groups[first], sizes)
     solid = sizes >= np.minimum(fewest, largest[groups[first]])
-    owners = groups[first][solid]
-    return Prototypes(group_means(rows, parts, len(sizes))[solid], owners, types[owners])
+    return Prototypes(group_means(rows, parts, len(sizes))[solid], types[groups[first][solid]])

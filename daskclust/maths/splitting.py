@@ -7,10 +7,10 @@ from daskclust.maths.rows import nearest, reassign, seed_centres
 
 PIECES = 16
 FEWEST_CELLS = 10
-# At this separation, the density between two equal groups falls to a sixth of their peaks.
-DEEP_VALLEY = 4.5
+# At this separation, the density between two equal groups falls to a fifth of their peaks.
+DEEP_VALLEY = 4.3
 # Directions and pieces are fitted to the same cells, which flatters small groups most.
-OPTIMISM = 12.0
+OPTIMISM = 13.0
 ABOVE_NOISE = 1.3
 
 

@@ -125,7 +125,5 @@ def cluster_atlas(
     assigned = run.map("Labelling cells", _AssignTypes(embedded, prototypes), spans, len(cells))
     labels, support = (np.concatenate(parts) for parts in zip(*assigned))
     del assigned
-    leaves = Leaves(
-        labels, support, embedded, prototypes.types, prototypes.types, prototypes.communities
-    )
+    leaves = Leaves(labels, support, embedded, prototypes.types, prototypes.types)
     return split_clusters(run, cells, leaves.without_empty())

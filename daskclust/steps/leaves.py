@@ -17,7 +17,6 @@ class Leaves:
     embedded: SpanRows
     clusters: np.ndarray  # this and the rest: of each leaf
     families: np.ndarray  # the cluster that it was in before any was split
-    groups: np.ndarray  # a level between leaves and clusters
     linkage: np.ndarray | None = None  # the method's own tree, if it has one
 
     def without_empty(self) -> "Leaves":
@@ -29,7 +28,6 @@ class Leaves:
             labels=labels,
             clusters=clusters,
             families=self.families[used],
-            groups=self.groups[used],
         )
 
 
@@ -51,8 +49,7 @@ def grow_tree(run: Run, leaves: Leaves) -> Tree:
     )
     linkage = leaves.linkage
     if linkage is None:
-        groups = leaves.clusters * (leaves.groups.max() + 1) + leaves.groups
-        linkage = nested_linkage(centroids, sizes, [groups, leaves.clusters])
+        linkage = nested_linkage(centroids, sizes, leaves.clusters)
     natural = int(leaves.clusters.max()) + 1
     return Tree(linkage, sizes, centroids.astype(np.float32), leaves.families, natural)
 

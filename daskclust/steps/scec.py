@@ -201,5 +201,5 @@ def cluster_scec(
         }
     support = np.ones(cells) if fuzzy is None else fuzzy.max(axis=1)
     clusters = np.arange(len(order))
-    leaves = Leaves(labels, support.astype(np.float16), embedded, clusters, clusters, clusters)
+    leaves = Leaves(labels, support.astype(np.float16), embedded, clusters, clusters)
     return Entropic(leaves, chosen.genes, memberships, scores)

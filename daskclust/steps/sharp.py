@@ -170,4 +170,4 @@ def cluster_sharp(
         total,
     )
     clusters = cut_tree(linkage, count)
-    return Leaves(labels, support, embedded, clusters, clusters, clusters, linkage)
+    return Leaves(labels, support, embedded, clusters, clusters, linkage)

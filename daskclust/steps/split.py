@@ -121,7 +121,6 @@ def split_clusters(run: Run, cells: Kept, leaves: Leaves) -> Leaves:
             support=np.minimum(leaves.support, sureness),
             clusters=(before[:, None] * ways + np.arange(ways)).ravel(),
             families=leaves.families.repeat(ways),
-            groups=leaves.groups.repeat(ways),
         ).without_empty()
         tried = np.ones(leaves.clusters.max() + 1, bool)
         tried[leaves.clusters[np.isin(parents, list(splits))]] = False

@@ -165,8 +165,25 @@ def _genes_in_rows(location: Location, corner: str, rows: list[str], columns: li
     return verdict > 0
 
 
+def _label_columns(header: list[str], rows: list[list[str]]) -> list[int]:
+    """The columns that are not counts, the one with the names first."""
+    columns = [[row[i] for row in rows] for i in range(len(header))]
+    texts = [i for i, fields in enumerate(columns) if not any(map(_NUMBER.fullmatch, fields))]
+    facts = [
+        i
+        for i, title in enumerate(header)
+        if title.lower() in _GENE_FACTS or not (title or any(columns[i]))
+    ]
+    named = list(dict.fromkeys(texts + facts))
+    # Numbers that never repeat are row numbers or ids; others are counts, saved without names.
+    is_ids = len(set(columns[0])) == len(rows) and texts[:1] in ([], [1])
+    if 0 not in named and (is_ids or not header[0]):
+        named.insert(0 if header[0] else len(texts), 0)
+    return named
+
+
 def _row_labels(
-    location: Location, delimiter: str, header_line: int, width: int, leading: int
+    location: Location, delimiter: str, header_line: int, width: int, named: list[int]
 ) -> tuple[dict[int, list[str]], list[tuple[int, str]]]:
     """The labels of each line; and the longest lines, which hold the most telling values."""
     labels, longest = dict[int, list[str]](), list[tuple[int, int, str]]()
@@ -174,14 +191,16 @@ def _row_labels(
         if number <= header_line:
             continue
         quoted = '"' in line
-        fields = _fields(line, delimiter) if quoted else line.split(delimiter, leading)
+        fields = (
+            _fields(line, delimiter) if quoted else line.split(delimiter, max(named, default=0) + 1)
+        )
         count = len(fields) if quoted else line.count(delimiter) + 1
         if count != width:
             raise InputError(
                 f"Line {number} of {location} has {count} fields where the others have {width} "
                 f"({line[:40]!r}). Remove that line, or copy the file again if it is truncated."
             )
-        labels[number] = [field.strip() for field in fields[:leading]] or [str(len(labels))]
+        labels[number] = [fields[i].strip() for i in named] or [str(len(labels))]
         heapq.heappush(longest, (len(line), number, line))
         if len(longest) > max(DENSE_VALUES // 8 // width, 20):
             heapq.heappop(longest)
@@ -201,27 +220,16 @@ def open_text(location: Location, options: ReadOptions) -> Source:
         )
     if all(map(_NUMBER.fullmatch, header[1:])) and len(set(header[1:])) < used - 1:
         raise InputError(f"{location} has no header: line {header_line} holds counts. Add names.")
-    is_label = [
-        header[i].lower() in _GENE_FACTS or not any(_NUMBER.fullmatch(row[i]) for row in first_rows)
-        for i in range(used)
-    ]
-    leading = 1 + max(i for i in range(min(used - 1, 12)) if i == 0 or is_label[i])
-    firsts = [row[0] for row in first_rows]
-    if leading == 1 and all(map(_NUMBER.fullmatch, firsts)) and len(set(firsts)) < len(firsts):
-        leading = 0  # saved without names: the first column is counts like the others
-    values = [i for i in range(leading, used) if not _SUMMARY.fullmatch(header[i])]
-    labels, longest = _row_labels(location, delimiter, header_line, width, leading)
+    named = _label_columns(header, first_rows)
+    values = [i for i in range(used) if i not in named and not _SUMMARY.fullmatch(header[i])]
+    labels, longest = _row_labels(location, delimiter, header_line, width, named)
     summaries = frozenset(n for n, fields in labels.items() if _SUMMARY.fullmatch(fields[0]))
+    titles = [header[i] or f"column_{i + 1}" for i in named] or [""]
     rows = pd.DataFrame([fields for n, fields in labels.items() if n not in summaries])
-    # A first column of row numbers, as pandas and R write, is not the name.
-    name = int(leading > 1 and is_label[1] and rows[0].str.isdigit().all() and not header[0])
-    rows = rows.set_index(name).loc[:, name + 1 :].rename_axis(None)
-    rows.columns = pd.Index([header[i] or f"column_{i + 1}" for i in rows.columns])
+    rows = rows.set_index(0).rename_axis(None).set_axis(titles[1:], axis=1)
     columns = pd.DataFrame(index=[header[i] for i in values])
     if options.genes_in is None:
-        in_rows = _genes_in_rows(
-            location, header[name] if leading else "", list(rows.index), list(columns.index)
-        )
+        in_rows = _genes_in_rows(location, titles[0], list(rows.index), list(columns.index))
     else:
         in_rows = options.genes_in == "rows"
     var, obs = (rows, columns) if in_rows else (columns, rows)
