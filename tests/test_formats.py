@@ -312,7 +312,11 @@ def test_wide_tables_and_tables_without_cell_names():
 
 def test_the_kind_of_values_is_not_judged_by_the_first_genes(small, monkeypatch):
     monkeypatch.setattr("daskclust.storage.formats.text.DENSE_VALUES", 100)
-    table = np.log1p(small.to_df().T / small.to_df().sum(axis=1) * 1e4)
+    table = pd.DataFrame(
+        np.log1p(dense(small.X).T / dense(small.X).sum(axis=1) * 1e4),
+        small.var_names,
+        small.obs_names,
+    )
     table.iloc[:60] = 0
     table.to_csv("logged.csv")
     assert "log-normalised" in succeeds("info", "logged.csv")

@@ -2,9 +2,12 @@ import anndata as ad
 import numpy as np
 import pytest
 from scipy import sparse
+from scipy.special import softmax
+from sklearn.linear_model import LogisticRegression
 from support import dense, labelled, refusal, succeeds
 
 import daskclust as dc
+from daskclust.maths.transfer import fit_classifier
 
 
 def accuracy(result, truth):
@@ -113,3 +116,17 @@ def test_real_pairs(reference, query, logistic, removed):
         query, reference=reference[~reference.obs["label"].isin(removed)].copy(), labels="label"
     )
     assert (result.labels[query.obs["label"].isin(removed)] == "unassigned").mean() >= 0.8
+
+
+def test_the_classifier_matches_scikit_learn():
+    rng = np.random.default_rng(0)
+    labels = rng.integers(0, 4, 300)
+    scores = rng.normal(size=(4, 5))[labels] + rng.normal(size=(300, 5))
+    weights, intercepts = fit_classifier(scores, labels)
+    # Its default penalty is ten times ours, which scaling the features makes up for.
+    expected = (
+        LogisticRegression(max_iter=1000)
+        .fit(scores * 10**0.5, labels)
+        .predict_proba(scores * 10**0.5)
+    )
+    np.testing.assert_allclose(softmax(scores @ weights + intercepts, axis=1), expected, atol=0.01)

@@ -22,7 +22,7 @@ from daskclust.steps.staging import make_readable
 from daskclust.steps.survey import Filter, Survey, survey
 from daskclust.storage.dataset import Cells, Counts
 from daskclust.storage.location import Location
-from daskclust.storage.memory import DaskMatrix, Held
+from daskclust.storage.memory import Held
 from daskclust.storage.output import Output
 from daskclust.storage.source import gene_symbols
 from daskclust.storage.stacked import Stacked
@@ -52,10 +52,11 @@ class Lease:
 
 def needs_of(matrix: Stacked, driver: int = 0, task: int = 0) -> Needs:
     """`driver` and `task` are the bytes that a method needs beyond the usual."""
-    held = any(isinstance(member.matrix, Held | DaskMatrix) for member in matrix.members)
+    held = any(isinstance(member.matrix, Held) for member in matrix.members)
     cells, genes = matrix.shape
-    driver += DRIVER_BYTES + DRIVER_BYTES_PER_CELL * cells
-    return Needs(driver, TASK_BYTES + 600 * genes + task, matrix.nonzeros, held)
+    whole = 20 * MB + 30 * matrix.nonzeros  # no sample or piece is larger than the input
+    driver += min(DRIVER_BYTES, whole) + DRIVER_BYTES_PER_CELL * cells
+    return Needs(driver, min(TASK_BYTES, whole) + 600 * genes + task, matrix.nonzeros, held)
 
 
 def _is_worth_resuming(error: BaseException) -> bool:

@@ -4,9 +4,9 @@ import numpy as np
 from scipy import sparse
 
 from daskclust.maths.counts import group_totals, scale_to_total
-from daskclust.maths.rows import squared_distances, unit_rows
+from daskclust.maths.rows import softmax, squared_distances, unit_rows
 
-INVERSE_PENALTY = 10.0
+PENALTY = 0.1
 # A fit is a cosine; these two are shares of the best fit among the query's types.
 POOR_FIT, GOOD_FIT = 2 / 3, 0.8
 POOR_LONE_FIT = 0.35
@@ -16,13 +16,21 @@ STEADY_PROFILE_CELLS = 30
 
 def fit_classifier(scores: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The weights and intercepts of a multinomial logistic regression."""
-    from sklearn.linear_model import LogisticRegression
+    from scipy.optimize import minimize
 
-    model = LogisticRegression(C=INVERSE_PENALTY, max_iter=500).fit(scores.astype(float), labels)
-    weights, intercepts = model.coef_.T, model.intercept_
-    if weights.shape[1] == 1:  # two classes get one column, for the second
-        weights, intercepts = np.pad(weights, ((0, 0), (1, 0))), np.pad(intercepts, (1, 0))
-    return weights.astype(np.float32), intercepts.astype(np.float32)
+    features, cells = np.column_stack([scores, np.ones(len(scores))]), np.arange(len(labels))
+    shape, penalised = (features.shape[1], labels.max() + 1), np.r_[np.ones(scores.shape[1]), 0]
+
+    def loss(flat: np.ndarray) -> tuple[float, np.ndarray]:
+        weights = flat.reshape(shape)
+        errors, pull = softmax(features @ weights), PENALTY * penalised[:, None] * weights
+        value = (pull * weights).sum() / 2 - np.log(errors[cells, labels]).sum()
+        errors[cells, labels] -= 1
+        return value, (features.T @ errors + pull).ravel()
+
+    start, options = np.zeros(shape).ravel(), {"maxiter": 300, "ftol": 1e-6}
+    weights = minimize(loss, start, jac=True, method="L-BFGS-B", options=options).x.reshape(shape)
+    return weights[:-1].astype(np.float32), weights[-1].astype(np.float32)
 
 
 def profiles(counts: sparse.csr_matrix, labels: np.ndarray, count: int) -> np.ndarray:

@@ -32,7 +32,9 @@ class Held:
 
     @property
     def nonzeros(self) -> int:
-        return int(self.array.nnz if sparse.issparse(self.array) else self.array.size)
+        if sparse.issparse(self.array) or isinstance(self.array, np.ndarray):
+            return int(self.array.size)
+        return self.shape[0] * self.shape[1] // 10  # not known yet; counts are about this sparse
 
 
 @dataclass(frozen=True)
@@ -47,10 +49,6 @@ class HeldRows(Held):
 @dataclass(frozen=True)
 class BackedView(Held):
     """A view of a backed AnnData, whose X would load all of its rows at once."""
-
-    @property
-    def nonzeros(self) -> int:
-        return self.shape[0] * self.shape[1] // 10
 
     def pieces(self, start: int, stop: int) -> Iterator[sparse.csr_matrix]:
         whole, rows = (
@@ -72,18 +70,8 @@ class HeldColumns(Held, ColumnMajor):
 
 
 @dataclass(frozen=True)
-class DaskMatrix:
+class DaskMatrix(Held):
     """The caller's graph, computed once, a chunk to a task."""
-
-    array: Any
-
-    @property
-    def shape(self) -> tuple[int, int]:
-        return tuple(self.array.shape)
-
-    @property
-    def nonzeros(self) -> int:
-        return int(self.array.size) // 10  # unknown until computed; counts are about this sparse
 
     def chunks(self) -> list[tuple[int, int, Any]]:
         """Each chunk as a Delayed, with its first cell and first gene."""
