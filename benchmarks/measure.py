@@ -21,7 +21,7 @@ DASKCLUST = [sys.executable, "-m", "daskclust"]
 PEER_PACKAGES = {
     "brisc": ["brisc"],
     "crest": ["crest-sc"],
-    "illico": ["illico"],
+    "illico": ["illico", "statsmodels"],
     "scanpy": ["scanpy", "igraph", "pynndescent<0.6"],
     "scranpy": ["scranpy"],
 }

@@ -41,11 +41,11 @@ def markers(
                 f"Markers compare groups, but all cells are in {labels.categories[0]!r}."
             )
         names, statistics = compare_groups(session, labels)
-        table = marker_table(session.counts, names, statistics, top)
-        if session.output:
-            write_csv(table, session.output)
-            session.reporter.note(f"{len(table):,} rows written to {session.output.location}")
-        return table
+    table = marker_table(session.counts, names, statistics, top)
+    if session.output:
+        write_csv(table, session.output)
+        session.reporter.note(f"{len(table):,} rows written to {session.output.location}")
+    return table
 
 
 def compare_groups(

@@ -50,7 +50,7 @@ def per_span(cells: int, *arrays: np.ndarray | None, long: bool = False) -> list
     `long` spans are for tasks whose result is large however few cells they cover.
     """
     spans = (
-        even_spans(0, cells, min(max(cells // 16, 25_000), 200_000)) if long else spans_of(cells)
+        even_spans(0, cells, min(max(cells // 12, 25_000), 200_000)) if long else spans_of(cells)
     )
     return [
         (span, *(None if array is None else array[span.start : span.stop] for array in arrays))
