@@ -1,5 +1,3 @@
-import sys
+from daskclust.app.cli import program
 
-from daskclust.app.cli import main
-
-sys.exit(main())
+program()

@@ -53,10 +53,13 @@ class Lease:
 def needs_of(matrix: Stacked, driver: int = 0, task: int = 0) -> Needs:
     """`driver` and `task` are the bytes that a method needs beyond the usual."""
     held = any(isinstance(member.matrix, Held) for member in matrix.members)
+    parallel = all(getattr(m.matrix, "reads_in_parallel", False) for m in matrix.members)
     cells, genes = matrix.shape
     whole = 20 * MB + 30 * matrix.nonzeros  # no sample or piece is larger than the input
     driver += min(DRIVER_BYTES, whole) + DRIVER_BYTES_PER_CELL * cells
-    return Needs(driver, min(TASK_BYTES, whole) + 600 * genes + task, matrix.nonzeros, held)
+    return Needs(
+        driver, min(TASK_BYTES, whole) + 600 * genes + task, matrix.nonzeros, held, parallel
+    )
 
 
 def _is_worth_resuming(error: BaseException) -> bool:

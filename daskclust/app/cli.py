@@ -1,6 +1,7 @@
 """The command line: a thin layer on the Python functions, which are imported only when called."""
 
 import errno
+import gc
 import os
 import signal
 import sys
@@ -12,6 +13,7 @@ import click
 import daskclust as dc
 from daskclust.app import arguments
 from daskclust.errors import InputError, RunError, redact
+from daskclust.execution.allocator import keep_freed_memory
 
 _RESUME = "Run the same command again to continue."
 
@@ -246,3 +248,12 @@ def main(args: list[str] | None = None) -> int:
         code, message = _explain(error)
     print(redact(message), file=sys.stderr)
     return code
+
+
+def program() -> None:
+    """`main`, as a process of its own."""
+    keep_freed_memory()
+    gc.set_threshold(50_000)  # imports make many objects and no garbage
+    code = main()
+    gc.freeze()  # nor is there need to search them on the way out
+    sys.exit(code)

@@ -13,6 +13,8 @@ from daskclust.execution.runner import Runner, one_blas_thread, thread_runner
 
 MB = 10**6
 SMALL_NONZEROS = 60_000_000  # below this, starting processes costs more than it gains
+# On few cores threads keep up for much longer, if reading lets go of the GIL.
+FEW_CORES, SMALL_ON_FEW_CORES = 4, 1_000_000_000
 MOST_THREADS = 8  # beyond this, threads mostly wait for the GIL
 PROCESS_BYTES = 200 * MB
 DEFAULT_SHARE = 0.8
@@ -26,6 +28,7 @@ class Needs:
     task: int
     nonzeros: int
     held: bool = False  # the matrix is in this process
+    reads_in_parallel: bool = False  # from threads
 
 
 @dataclass(frozen=True)
@@ -83,7 +86,11 @@ def local_plan(resources: Resources, needs: Needs) -> Plan:
             f"{budget / 1e9:.2f} GB. Raise --memory, or use fewer cells with --where."
         )
     processes = min(wanted, (budget - driver) // (PROCESS_BYTES + needs.task))
-    small = needs.nonzeros < SMALL_NONZEROS and resources.workers is None
+    few = wanted <= FEW_CORES and needs.reads_in_parallel
+    small = (
+        needs.nonzeros < (SMALL_ON_FEW_CORES if few else SMALL_NONZEROS)
+        and resources.workers is None
+    )
     if needs.held or small or processes < 2:
         threads = min(
             resources.workers or min(wanted, MOST_THREADS), (budget - driver) // needs.task

@@ -9,6 +9,7 @@ import threading
 import dask
 import distributed
 
+from daskclust.execution.allocator import keep_freed_memory
 from daskclust.execution.local import CONFIG
 
 
@@ -31,6 +32,7 @@ async def _serve(address: str, folder: str) -> None:
 
 
 if __name__ == "__main__":
+    keep_freed_memory()
     logging.disable(logging.CRITICAL)  # errors reach the driver with their tasks
     dask.config.set(CONFIG | {"distributed.worker.http.routes": []})
     scheduler = sys.stdin.readline().strip()

@@ -147,6 +147,8 @@ class Stored:
 
 @dataclass(frozen=True)
 class StoredCsr(Stored):
+    reads_in_parallel: bool = False  # h5py holds one lock while it decompresses
+
     def pieces(self, start: int, stop: int) -> Iterator[sparse.csr_matrix]:
         with self.container.open() as root:
             group, origin = root[self.path], self.container.location

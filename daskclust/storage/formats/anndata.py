@@ -40,8 +40,10 @@ def stored_matrix(container: Container, root: Any, path: str) -> tuple[Matrix, s
         stamp += digest(lengths)
         if lengths.min() < 0 or lengths.max() > cells + genes - rows or lengths[-1]:
             container.stamp(indptr)
-    kind = StoredCsr if layout.startswith("csr") else StoredCsc
-    return kind(container, path, (cells, genes), nonzeros), stamp
+    if layout.startswith("csc"):
+        return StoredCsc(container, path, (cells, genes), nonzeros), stamp
+    parallel = container.location.is_local and getattr(node["data"], "compression", None) is None
+    return StoredCsr(container, path, (cells, genes), nonzeros, parallel), stamp
 
 
 def read_frame(table: Table, rows: int) -> pd.DataFrame:
