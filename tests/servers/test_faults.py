@@ -2,6 +2,7 @@
 
 import resource
 import signal
+from contextlib import suppress
 
 import anndata as ad
 import psutil
@@ -152,9 +153,9 @@ def test_all_on_s3_with_a_frozen_worker_and_an_outage(processes, bucket, job):
     )
 
     def reached(stage):
-        return driver.poll() is not None or bucket.fs.glob(
-            f"{bucket.name}/r.zarr.work/*/done/{stage}*/*"
-        )
+        with suppress(FileNotFoundError):  # the run's probe comes and goes while this lists
+            saved = bucket.fs.glob(f"{bucket.name}/r.zarr.work/*/done/{stage}*/*")
+            return saved or driver.poll() is not None
 
     processes.until(lambda: reached("copying"))
     workers[0].send_signal(signal.SIGSTOP)
