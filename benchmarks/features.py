@@ -1,127 +1,158 @@
-"""Time every command on inputs of many shapes, beside scanpy's equivalent or one read.
+"""Time every command and Python call on inputs of many shapes, beside scanpy or one read.
 
-With --file, on that input (it needs obs["label"] and obs["batch"]) in place of simulated ones.
+A command is timed as a whole process, on the file. A call is timed on an AnnData in memory, as the
+first in its process, and its peer from when it has read the file.
 """
 
 import argparse
-import gzip
+import json
+import math
+import multiprocessing
+import subprocess
 import sys
+import time
 from pathlib import Path
 
-import numpy as np
+import pandas as pd
 from measure import DASKCLUST, WORK, measure, peer, show, warm
-from scipy import io
+from shapes import SHAPES, make
 
-import daskclust as dc
-
-SHAPES = {
-    "500 cells": {"cells": 500, "genes": 15_000},
-    "200 nonzeros": {"cells": 20_000, "genes": 2000, "depth": 260},
-    "8,000 nonzeros": {"cells": 10_000, "genes": 20_000, "depth": 22_000},
-    "60,000 genes": {"cells": 10_000, "genes": 60_000},
-    "3 types": {"cells": 20_000, "genes": 5000, "types": 3},
-    "300 types": {"cells": 50_000, "genes": 5000, "types": 300},
+ONE_READ = "read"
+# Each is a command line and the recipe in peers.py that it stands beside; r.zarr is made first.
+CASES = {
+    "cluster": ("cluster INPUT -o r.zarr", "scanpy"),
+    "-k": ("cluster INPUT -k 10 -o o.zarr", "scanpy"),
+    "--batch": ("cluster INPUT --batch batch -o o.zarr", "scanpy"),
+    "--use-rep": ("cluster INPUT --use-rep X_given -o o.zarr", "scanpy_leiden"),
+    "sharp": ("cluster INPUT --method sharp -o o.zarr", "scanpy"),
+    "scec": ("cluster INPUT --method scec -o o.zarr", "scanpy"),
+    "scec --impute": ("cluster INPUT --method scec --impute -o o.zarr", "scanpy"),
+    "cut": ("cut r.zarr --resolution 2 -o o.zarr", "scanpy_leiden"),
+    "genes": ("genes INPUT -o o.csv", "scanpy_genes"),
+    "genes --groupby": ("genes INPUT --groupby label -o o.csv", "scanpy_genes"),
+    "genes --permutations": ("genes INPUT --groupby label --permutations 1000 -o o.csv", ONE_READ),
+    "genes --impute": ("genes INPUT --impute -o o.csv", ONE_READ),
+    "markers": ("markers INPUT --groupby label -o o.csv", "scanpy_markers"),
+    "pseudobulk": ("pseudobulk INPUT --groupby label -o o.h5ad", "scanpy_pseudobulk"),
+    "map": ("map INPUT --reference INPUT --labels label -o o.zarr", "scanpy_ingest"),
+    "map scec": (
+        "map INPUT --reference INPUT --labels label --method scec -o o.zarr",
+        "scanpy_ingest",
+    ),
+    "reference": ("reference INPUT --labels label -o o.npz", ONE_READ),
+    "tsne": ("tsne r.zarr -o o.zarr", "scanpy_tsne"),
+    "report": ("report INPUT --result r.zarr -o o.html", "scanpy_report"),
+    "convert": ("convert INPUT -o c.zarr", "scanpy_convert"),
+    "oversample": ("oversample INPUT --cells TWICE -o c.zarr", "scanpy_oversample"),
+    "info": ("info INPUT", ONE_READ),
 }
-LAYOUTS = ("dense", "CSC", "gzip", "200 folders")
-COMMANDS = {
-    "cluster": ("cluster -o r.zarr", "scanpy"),
-    "genes": ("genes -o g.csv", "scanpy_genes"),
-    "markers": ("markers --groupby label -o m.csv", "scanpy_markers"),
-    "pseudobulk": ("pseudobulk --groupby label -o p.h5ad", "scanpy_pseudobulk"),
-    "batch": ("cluster --batch batch -o b.zarr", None),
-    "sharp": ("cluster --method sharp -o s.zarr", None),
-    "scec": ("cluster --method scec -o e.zarr", None),
-    "scec impute": ("cluster --method scec --impute -o e.zarr", None),
-    "permutations": ("genes --groupby label --permutations 1000 -o g.csv", None),
-    "map": ("map --reference INPUT --labels label -o q.zarr", None),
-    "convert": ("convert -o c.zarr", None),
-    "report": ("report --result r.zarr -o report.html", None),
-    "info": ("info", None),
-}
-IN_MEMORY = (
-    "import sys, anndata, daskclust; daskclust.cluster(anndata.read_h5ad(sys.argv[1]), quiet=True)"
-)
+MOST_IMPUTED = 250_000
+PATIENCE = 1.5  # a peer is stopped at this many times the slowest case beside it
 
 
-def write_folders(adata, folder: Path) -> None:
-    features = "".join(f"{name}\t{name}\tGene Expression\n" for name in adata.var_names)
-    for number, rows in enumerate(np.array_split(np.arange(adata.n_obs), 200)):
-        sample = folder / f"sample{number:03}"
-        sample.mkdir(parents=True)
-        with gzip.open(sample / "matrix.mtx.gz", "wb", compresslevel=1) as file:
-            io.mmwrite(file, adata.X[rows].T.astype(int))
-        (sample / "features.tsv.gz").write_bytes(gzip.compress(features.encode(), 1))
-        (sample / "barcodes.tsv.gz").write_bytes(
-            gzip.compress("\n".join(adata.obs_names[rows]).encode())
-        )
+def cell_count(path: Path) -> int:
+    import daskclust as dc
+
+    return dc.open(input_of(path)).shape[0]
 
 
-def make(name: str) -> Path:
-    path = WORK / "inputs" / (name.replace(" ", "_") + ("" if "folders" in name else ".h5ad"))
-    if not path.exists():
-        path.parent.mkdir(parents=True, exist_ok=True)
-        adata = dc.simulate(
-            **{"types": 15, **SHAPES.get(name, {"cells": 20_000, "genes": 15_000})}, seed=7
-        )
-        adata.obs.columns = ["label", "batch"]
-        adata.X = (
-            adata.X.toarray()
-            if name == "dense"
-            else adata.X.asformat("csc" if name == "CSC" else "csr")
-        )
-        if "folders" in name:
-            write_folders(adata, path)
-        else:
-            adata.write_h5ad(path, compression="gzip" if name == "gzip" else None)
-    return path
+def input_of(path: Path) -> str:
+    return str(path if path.suffix else path / "*")
 
 
-def time_command(path: Path, command: str, peers: bool) -> dict[str, object]:
-    line, recipe = COMMANDS[command]
-    name, *words = (path if w == "INPUT" else WORK / w if "." in w else w for w in line.split())
-    warm(path)
-    samples = path.is_dir() and path.suffix != ".zarr"
-    cost = measure(
-        *DASKCLUST,
-        name,
-        f"{path}/*" if samples else path,
-        *words,
-        "--quiet",
-        *["--overwrite"] * bool(words),
+def applies(case: str, path: Path, cells: int) -> bool:
+    line = CASES[case][0]
+    return ("X_given" not in line or bool(path.suffix)) and (
+        "--impute" not in line or cells <= MOST_IMPUTED
     )
-    row = {
-        "command": command,
-        "seconds": cost.seconds,
-        "cpu": cost.cpu_seconds,
-        "peak_gb": cost.peak_gb,
-    }
-    if peers and recipe:
-        row["scanpy"] = measure(*peer("scanpy"), recipe, path, WORK / "labels.npy").seconds
-    return row
+
+
+def words_of(case: str, path: Path, cells: int) -> list[str]:
+    known = {"INPUT": input_of(path), "TWICE": str(2 * cells)}
+    if not path.suffix:  # sample folders have no obs but the one that names them
+        known |= {"label": "source", "batch": "source"}
+    words = [str(WORK / w) if "." in w else known.get(w, w) for w in CASES[case][0].split()]
+    return [*words, "--quiet", *["--overwrite"] * ("-o" in words)]
+
+
+def time_calls(path: str, lines: dict[str, list[str]]) -> dict[str, float]:
+    """Through the command line's own callbacks, which only pass their options on."""
+    import anndata
+
+    import daskclust as dc
+    from daskclust.app.cli import commands
+
+    adata, seconds = anndata.read_h5ad(path), multiprocessing.SimpleQueue()
+    for name in dc.__all__:
+        getattr(dc, name)
+
+    def call(name: str, *words: str) -> None:
+        command = commands.commands[name]
+        given = command.make_context(name, list(words)).params
+        given |= {key: adata for key in ("data", "reference") if key in given}
+        if name not in ("convert", "oversample", "reference", "report"):
+            given.pop("output", None)
+        start = time.perf_counter()
+        command.callback(**given)
+        seconds.put(time.perf_counter() - start)
+
+    found = {}
+    for case, words in lines.items():
+        process = multiprocessing.get_context("fork").Process(target=call, args=words)
+        process.start()
+        process.join()
+        found[case] = math.nan if seconds.empty() else seconds.get()
+    return found
+
+
+def time_peer(recipe: str, path: Path, limit: float) -> dict[str, object]:
+    """Where the peer was stopped, its times are lower bounds."""
+    loaded = WORK / "labels.loaded"
+    loaded.unlink(missing_ok=True)
+    start = time.time()
+    cost = measure(*peer("scanpy"), recipe, path, WORK / "labels.npy", limit=limit)
+    reading = loaded.stat().st_mtime - start if loaded.exists() else math.nan
+    # A call has no file to read, so there one read is not a peer.
+    in_memory = math.nan if recipe == ONE_READ else cost.seconds - reading
+    return {"peer_command": cost.seconds, "peer_call": in_memory, "stopped": cost.seconds >= limit}
+
+
+def time_input(path: Path, cases: list[str], peers: bool) -> pd.DataFrame:
+    cells = cell_count(path)
+    lines = {case: words_of(case, path, cells) for case in cases if applies(case, path, cells)}
+    warm(path)
+    table = pd.DataFrame(index=pd.Index(lines, name="case"))
+    for case, words in lines.items():
+        if "-o" in words and "/o." in (output := words[words.index("-o") + 1]):
+            subprocess.check_call(["rm", "-rf", output])  # it may be of another kind
+        cost = measure(*DASKCLUST, *words)
+        table.loc[case, ["command", "peak_gb"]] = cost.seconds, cost.peak_gb
+    if path.suffix == ".h5ad":
+        calls = [sys.executable, __file__, "--calls", json.dumps([str(path), lines])]
+        table["call"] = pd.Series(json.loads(subprocess.check_output(calls).splitlines()[-1]))
+    table["peer"] = [CASES[case][1] for case in lines]
+    if not peers:
+        return table
+    limits = PATIENCE * table.groupby("peer")["command"].max() + 2
+    found = {recipe: time_peer(recipe, path, limit) for recipe, limit in limits.items()}
+    return table.join(pd.DataFrame.from_dict(found, orient="index"), on="peer")
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--file", type=Path)
-    parser.add_argument("--inputs", nargs="+", default=[*SHAPES, *LAYOUTS])
-    parser.add_argument("--commands", nargs="+", default=list(COMMANDS), choices=COMMANDS)
+    parser.add_argument("--file", type=Path, help="in place of the simulated inputs")
+    parser.add_argument("--inputs", nargs="+", default=list(SHAPES), choices=SHAPES)
+    parser.add_argument("--cases", type=lambda text: text.split(","), default=list(CASES))
     parser.add_argument("--no-peers", action="store_true")
-    parser.add_argument("--illico", action="store_true", help="also time illico's Wilcoxon test")
+    parser.add_argument("--calls", help=argparse.SUPPRESS)
     arguments = parser.parse_args()
-    for path in [arguments.file] if arguments.file else map(make, arguments.inputs):
-        commands = arguments.commands
-        if path.suffix == "":  # folders have no labels
-            commands = [c for c in commands if "label" not in COMMANDS[c][0] and c != "batch"]
-        rows = [time_command(path, command, not arguments.no_peers) for command in commands]
-        if path.suffix == ".h5ad" and "cluster" in commands:
-            rows.append(
-                {
-                    "command": "read, then cluster in Python",
-                    "seconds": measure(sys.executable, "-c", IN_MEMORY, path).seconds,
-                }
-            )
-        if arguments.illico:
-            cost = measure(*peer("illico"), "illico_markers", path, WORK / "labels.npy")
-            rows.append({"command": "illico", "seconds": cost.seconds, "peak_gb": cost.peak_gb})
-        print(path.name)
-        show(rows)
+    if arguments.calls:
+        print(json.dumps(time_calls(*json.loads(arguments.calls))))
+        sys.exit()
+    tables = {}
+    for name in [arguments.file] if arguments.file else arguments.inputs:
+        path = arguments.file or make(name)
+        tables[name] = time_input(path, arguments.cases, not arguments.no_peers)
+        print(name)
+        show(tables[name])
+        pd.concat(tables, names=["input"]).round(2).to_csv(WORK / "features.csv")

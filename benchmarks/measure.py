@@ -1,5 +1,6 @@
 """Run a command as a user would, and measure its whole process tree."""
 
+import math
 import os
 import resource
 import subprocess
@@ -43,8 +44,11 @@ def warm(path: Path) -> None:
                     pass
 
 
-def measure(*command: object) -> Cost:
-    """Memory is the largest sum of resident sets, so shared libraries count once a process."""
+def measure(*command: object, limit: float = math.inf) -> Cost:
+    """Memory is the largest sum of resident sets, so shared libraries count once a process.
+
+    A command that is still running after `limit` seconds is stopped.
+    """
     before, start, peak = resource.getrusage(resource.RUSAGE_CHILDREN), time.perf_counter(), 0
     process = subprocess.Popen([str(word) for word in command], stdout=subprocess.DEVNULL)
     tree, polls = [psutil.Process(process.pid)], 0
@@ -54,12 +58,15 @@ def measure(*command: object) -> Cost:
                 tree[1:] = tree[0].children(recursive=True)
             peak = max(peak, sum(member.memory_info().rss for member in tree))
         polls += 1
-        time.sleep(0.03)
+        if time.perf_counter() - start > limit:
+            process.kill()
+        with suppress(subprocess.TimeoutExpired):
+            process.wait(0.03)
     seconds, after = time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN)
-    if process.returncode:
+    if process.returncode and seconds < limit:
         raise subprocess.CalledProcessError(process.returncode, process.args)
     cpu = after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
-    return Cost(round(seconds, 1), round(cpu, 1), round(peak / 1e9, 2))
+    return Cost(round(seconds, 2), round(cpu, 1), round(peak / 1e9, 2))
 
 
 def peer(name: str) -> list[str]:

@@ -3,8 +3,10 @@
 Usage: peers.py RECIPE INPUT OUTPUT.npy [INPUT OUTPUT.npy ...]
 """
 
+import io
 import sys
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 
@@ -17,9 +19,16 @@ def load(path: str):
     if Path(path).is_dir():
         import scanpy
 
-        samples = sorted(Path(path).iterdir())
-        return anndata.concat([scanpy.read_10x_mtx(s) for s in samples], index_unique="-")
-    return anndata.read_h5ad(path)
+        samples = [scanpy.read_10x_mtx(sample) for sample in sorted(Path(path).iterdir())]
+        data = anndata.concat(samples, index_unique="-", label="label")
+    else:
+        data = anndata.read_h5ad(path)
+    Path(sys.argv[-1]).with_suffix(".loaded").touch()  # its time parts reading from the rest
+    return data
+
+
+def read(path: str):
+    return [load(path).n_obs]
 
 
 def brisc(path: str):
@@ -66,13 +75,75 @@ def _logged(path: str):
     return scanpy, data
 
 
-def scanpy(path: str):
+def _linked(path: str):
     sc, data = _logged(path)
     sc.pp.highly_variable_genes(data, n_top_genes=min(GENES, data.n_vars))
     sc.pp.pca(data, n_comps=min(50, data.n_obs - 1))
     sc.pp.neighbors(data)
+    return sc, data
+
+
+def _embedded(path: str):
+    """With an embedding at hand, as after clustering."""
+    import scanpy as sc
+
+    data = load(path)
+    if "X_given" not in data.obsm:
+        data.obsm["X_given"] = sc.pp.pca(data.X.astype(np.float32))
+    return sc, data
+
+
+def scanpy(path: str):
+    sc, data = _linked(path)
     sc.tl.leiden(data, flavor="igraph", n_iterations=2)
     return data.obs["leiden"]
+
+
+def scanpy_leiden(path: str):
+    sc, data = _embedded(path)
+    sc.pp.neighbors(data, use_rep="X_given")
+    sc.tl.leiden(data, flavor="igraph", n_iterations=2)
+    return data.obs["leiden"]
+
+
+def scanpy_tsne(path: str):
+    sc, data = _embedded(path)
+    sc.tl.tsne(data, use_rep="X_given", n_jobs=-1)
+    return [data.n_obs]
+
+
+def scanpy_ingest(path: str):
+    sc, data = _linked(path)
+    query = data.copy()
+    sc.tl.ingest(query, data, obs="label", embedding_method="pca")
+    return query.obs["label"]
+
+
+def scanpy_report(path: str):
+    """Markers, a map, and fewer pictures than daskclust draws."""
+    sc, data = _logged(path)
+    sc.tl.rank_genes_groups(data, "label", method="wilcoxon")
+    sc.tl.tsne(data, use_rep="X_given" if "X_given" in data.obsm else None, n_jobs=-1)
+    for draw in sc.pl.rank_genes_groups_dotplot, sc.pl.rank_genes_groups_matrixplot:
+        draw(data, n_genes=3, dendrogram=False, return_fig=True).savefig(io.BytesIO())
+    sc.pl.tsne(data, color="label", return_fig=True).savefig(io.BytesIO())
+    return [data.n_obs]
+
+
+def scanpy_convert(path: str):
+    with TemporaryDirectory(dir=Path(sys.argv[-1]).parent) as folder:
+        load(path).write_zarr(f"{folder}/counts.zarr")
+    return [0]
+
+
+def scanpy_oversample(path: str):
+    import scanpy as sc
+
+    data = load(path)
+    with TemporaryDirectory(dir=Path(sys.argv[-1]).parent) as folder:
+        more = sc.pp.sample(data, n=2 * data.n_obs, replace=True, copy=True)
+        more.write_zarr(f"{folder}/counts.zarr")
+    return [0]
 
 
 def scanpy_genes(path: str):

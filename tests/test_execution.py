@@ -18,7 +18,7 @@ import daskclust as dc
 from daskclust.execution.plan import MB, Needs, Resources, local_plan
 from daskclust.execution.progress import Reporter
 from daskclust.execution.runner import Runner, thread_runner
-from daskclust.storage import location, matrix
+from daskclust.storage import location, stored
 from daskclust.storage.workstore import WorkStore
 
 SHARP = {"method": "sharp", "block_size": 600, "projections": 5, "log": "always"}
@@ -132,9 +132,9 @@ def test_a_script_without_a_main_guard_gets_a_loopback_cluster(atlas_path, clust
     ],
 )
 def test_passes_over_the_input(atlas_path, monkeypatch, call, passes):
-    rows, pieces = [], matrix.StoredCsr.pieces
+    rows, pieces = [], stored.StoredCsr.pieces
     monkeypatch.setattr(
-        matrix.StoredCsr, "pieces", lambda self, a, b: rows.append(b - a) or pieces(self, a, b)
+        stored.StoredCsr, "pieces", lambda self, a, b: rows.append(b - a) or pieces(self, a, b)
     )
     call(atlas_path)
     assert sum(rows) == passes * 2400 + 3 * 128  # and the probe of what the values are

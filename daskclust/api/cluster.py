@@ -6,12 +6,12 @@ from typing import Any, Literal, Unpack
 import numpy as np
 import pandas as pd
 
-from daskclust.api.keys import gene_weights
 from daskclust.api.methods import Found, Job, find_leaves, needs_for
 from daskclust.api.options import Options, Path
 from daskclust.api.outcome import gene_table, make_result, spread
 from daskclust.api.result import EMBEDDING, ENDINGS, Result, check_level
 from daskclust.api.session import Session
+from daskclust.api.weights import gene_weights
 from daskclust.errors import InputError, require_at_least, unknown
 from daskclust.steps.atlas import AtlasSettings
 from daskclust.steps.imputation import check_imputable
@@ -21,7 +21,7 @@ from daskclust.steps.selection import BATCH_GROUPS
 from daskclust.steps.sharp import SharpSettings
 from daskclust.steps.staging import make_readable
 from daskclust.steps.survey import Filter, Survey, heterogeneity_of, survey
-from daskclust.storage.dataset import open_embedding
+from daskclust.storage.counts import open_embedding
 from daskclust.storage.layers import NoCountsError
 from daskclust.storage.stacked import Stacked
 

@@ -8,24 +8,22 @@ from typing import Any, Unpack
 
 import numpy as np
 
+from daskclust.api.needs import needs_of
 from daskclust.api.options import Options, Path
-from daskclust.api.session import Session, needs_of
+from daskclust.api.session import Session
 from daskclust.errors import InputError, require_at_least
-from daskclust.steps.resampling import (
-    Copies,
-    NumberedNames,
-    Subset,
-    SubsetNames,
-    draw_rows,
-    measure_rows,
-)
-from daskclust.steps.staging import copy_genes, make_readable
+from daskclust.steps.copying import copy_genes
+from daskclust.steps.resampling import Copies, Subset, draw_rows, measure_rows
+from daskclust.steps.staging import make_readable
+from daskclust.storage.cells import MOST_CELLS
+from daskclust.storage.counts import open_embedding
 from daskclust.storage.csr_writer import write_csr
-from daskclust.storage.dataset import MOST_CELLS, open_embedding
 from daskclust.storage.dense import DenseRows, MatrixRows
-from daskclust.storage.matrix import RowMatrix, StoredDense
+from daskclust.storage.matrix import RowMatrix
 from daskclust.storage.memory import HeldRows
+from daskclust.storage.names import NumberedNames, SubsetNames
 from daskclust.storage.stacked import Stacked
+from daskclust.storage.stored import StoredDense
 from daskclust.storage.writer import Contents, Names, write_anndata
 from daskclust.version import __version__
 

@@ -8,8 +8,9 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from daskclust.api.needs import needs_of
 from daskclust.api.options import Options
-from daskclust.api.session import Opened, Session, needs_of
+from daskclust.api.session import Opened, Session
 from daskclust.errors import InputError, listing, redact
 from daskclust.execution.plan import local_plan
 from daskclust.steps.run import spans_of

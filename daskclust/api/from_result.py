@@ -7,14 +7,12 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from daskclust.api.options import Options, Path, Settings
+from daskclust.api.call import Call
+from daskclust.api.needs import embedding_needs
+from daskclust.api.options import Options, Path
 from daskclust.api.result import EMBEDDING, ENDINGS, Result, read_result
-from daskclust.api.session import DRIVER_BYTES, DRIVER_BYTES_PER_CELL, TASK_BYTES
 from daskclust.errors import InputError
-from daskclust.execution.plan import Needs, open_runner
-from daskclust.execution.progress import Reporter
 from daskclust.steps.layout import lay_out
-from daskclust.steps.preflight import require_inputs, require_output
 from daskclust.steps.run import Run
 from daskclust.storage.dense import HeldArray
 from daskclust.storage.output import Output
@@ -26,19 +24,11 @@ MAP = "X_tsne"
 def _run_on(
     given: Any, path: Path | None, options: Options
 ) -> Iterator[tuple[Result, Run, Output | None]]:
-    settings = Settings.of(options)
-    result = given if isinstance(given, Result) else read_result(given)
-    stored = [result.location] if result.location else []
-    output = None if path is None else Output.of(path, ENDINGS, settings.overwrite)
-    if output:
-        output.check([*result.inputs, *stored])
-    cells = len(result.names)
-    # The work is dense products, which threads share as well as processes do.
-    needs = Needs(DRIVER_BYTES + DRIVER_BYTES_PER_CELL * cells, TASK_BYTES, cells, held=True)
-    with open_runner(settings.resources, needs, Reporter(settings.quiet)) as runner:
-        require_inputs(runner, stored)
-        require_output(runner, output)
-        yield result, Run(runner, seed=settings.seed), output
+    with Call(options, path, ENDINGS) as call:
+        result = given if isinstance(given, Result) else read_result(given)
+        call.protect(*result.inputs, result.location)
+        stored = [result.location] if result.location else []
+        yield result, call.open_run(embedding_needs(len(result.names)), stored), call.output
 
 
 def cut(

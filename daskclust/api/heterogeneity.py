@@ -5,18 +5,18 @@ from typing import Any, Unpack
 import numpy as np
 import pandas as pd
 
-from daskclust.api.keys import gene_weights
+from daskclust.api.needs import needs_of
 from daskclust.api.options import Options, Path
-from daskclust.api.session import Session, needs_of
+from daskclust.api.session import Session
+from daskclust.api.weights import gene_weights
 from daskclust.errors import InputError, require_at_least
-from daskclust.maths.entropy import benjamini_hochberg
-from daskclust.steps.imputation import check_imputable, gene_store, imputation_bytes, smooth
+from daskclust.maths.entropy import benjamini_hochberg, weighted_totals
+from daskclust.steps.gene_store import gene_store
+from daskclust.steps.imputation import check_imputable, imputation_bytes, smooth
 from daskclust.steps.permutations import permutation_p_values
-from daskclust.steps.scec import GENES
 from daskclust.steps.selection import scec_genes
 from daskclust.steps.survey import heterogeneity_of
 from daskclust.storage.source import gene_symbols
-from daskclust.storage.spreadsheet import write_csv
 
 
 def heterogeneity(
@@ -90,14 +90,13 @@ def heterogeneity(
             }
         )
         table["heterogeneity"] = values
-        count = top or (GENES if threshold is None else None)
         if groups is not None:
             inter = np.minimum(inter, values)
             table["inter_cluster"], table["intra_cluster"] = inter, values - inter
-            genes = scec_genes(values, totals, count, threshold)
-            table.attrs = _totals(values[genes], inter[genes], by_gene[genes])
+            genes = scec_genes(values, totals, top, threshold)
+            table.attrs.update(weighted_totals(values[genes], inter[genes], by_gene[genes]))
             if permutations:
-                tested = gene_store(run, surveyed, values, shrinkage, operator, count, threshold)
+                tested = gene_store(run, surveyed, values, shrinkage, operator, top, threshold)
                 p_values, table.attrs["p_value"] = permutation_p_values(
                     run, tested, sizes, inter[genes], by_gene[genes], permutations
                 )
@@ -107,22 +106,10 @@ def heterogeneity(
                 )
             session.reporter.note(_describe(table.attrs, len(genes)))
         if top is not None or threshold is not None:
-            table["selected"] = np.isin(table.index, scec_genes(values, totals, count, threshold))
+            table["selected"] = np.isin(table.index, scec_genes(values, totals, top, threshold))
         if ((symbols := gene_symbols(counts.var)) != table["gene"]).any():
             table["symbol"] = symbols
-        if session.output:
-            write_csv(table, session.output)
-            session.reporter.note(f"{len(table):,} rows written to {session.output.location}")
-        return table
-
-
-def _totals(values: np.ndarray, inter: np.ndarray, weights: np.ndarray) -> dict[Any, Any]:
-    total, between = float(values @ weights), float(inter @ weights)
-    return {
-        "heterogeneity": total,
-        "inter_cluster": between,
-        "explained": between / total if total else 0.0,
-    }
+        return session.deliver_table(table)
 
 
 def _describe(totals: dict[Any, Any], genes: int) -> str:

@@ -1,6 +1,5 @@
 """KEYs: obs columns of the input or of a result, as groups and as selections."""
 
-import os
 from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
@@ -10,11 +9,8 @@ import pandas as pd
 
 from daskclust.api.result import Result, read_result
 from daskclust.errors import InputError, listing, unknown
-from daskclust.storage.container import reading
-from daskclust.storage.dataset import COLUMN_ROWS, Cells, as_labels
-from daskclust.storage.location import Location
+from daskclust.storage.cells import COLUMN_ROWS, Cells, as_labels
 from daskclust.storage.matrix import ranges
-from daskclust.storage.source import find_genes
 
 MOST_GROUPS = 20_000
 MOST_KEYS = 10
@@ -155,22 +151,3 @@ def conditions(where: Any) -> dict[str, list[str]]:
             raise InputError(f"Write --where as KEY=VALUE, not {condition!r}.")
         found.setdefault(key, []).append(value)
     return found
-
-
-def gene_weights(var: pd.DataFrame, weights: Any) -> np.ndarray:
-    """w(g) for every gene, from a mapping or a CSV file with the columns gene and weight."""
-    if isinstance(weights, str | os.PathLike):
-        location = Location.of(weights)
-        with reading(location), location.open(compression="infer") as file:
-            table = pd.read_csv(file, dtype=str, keep_default_na=False, encoding="utf-8-sig")
-        if not {"gene", "weight"} <= set(table):
-            raise InputError(f"{location} needs the comma-separated columns gene and weight.")
-        weights = table.set_index("gene")["weight"]
-    given = pd.to_numeric(pd.Series(weights), errors="coerce").astype(float)
-    for gene in given.index[~(np.isfinite(given) & (given >= 0))]:
-        raise InputError(f"The weight of {gene!r} must be a number, 0 or more.")
-    places, by_gene = find_genes(var, given.index.to_numpy(object)), np.ones(len(var))
-    if not (places >= 0).any():
-        raise unknown("gene", str(next(iter(given.index), "")), var.index, "The input")
-    by_gene[places[places >= 0]] = given[places >= 0]
-    return by_gene

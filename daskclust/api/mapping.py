@@ -2,16 +2,20 @@
 
 import os
 import re
+from dataclasses import fields
 from typing import Any, Literal, Unpack
 
 import numpy as np
 import pandas as pd
 
+from daskclust.api.needs import needs_of
 from daskclust.api.options import Options, Path
 from daskclust.api.outcome import gene_table, make_result, spread
 from daskclust.api.result import EMBEDDING, ENDINGS, Result
-from daskclust.api.session import Session, needs_of
+from daskclust.api.session import Session
 from daskclust.errors import InputError, listing, unknown
+from daskclust.execution.plan import Resources
+from daskclust.steps.copying import copy_genes
 from daskclust.steps.mapping import (
     SAMPLE_NONZEROS,
     UNASSIGNED,
@@ -19,7 +23,6 @@ from daskclust.steps.mapping import (
     map_atlas,
     map_scec,
 )
-from daskclust.steps.staging import copy_genes
 from daskclust.steps.survey import heterogeneity_of
 from daskclust.storage.dense import DenseRows
 from daskclust.storage.location import Location
@@ -30,17 +33,7 @@ NO_MATCH = "unassigned"
 FEWEST_SHARED_GENES = 50
 MOST_LABELS = 1000
 _ENSEMBL_VERSION = re.compile(r"(?<=\d{6})\.\d+$")
-_FOR_BOTH = (
-    "seed",
-    "workers",
-    "memory",
-    "client",
-    "scheduler",
-    "wait",
-    "work_dir",
-    "quiet",
-    "result",
-)
+_FOR_BOTH = {"seed", "work_dir", "quiet", "result", *(field.name for field in fields(Resources))}
 
 
 def save_reference(data: Any, output: Path, *, labels: Any, **options: Unpack[Options]) -> None:
@@ -136,8 +129,7 @@ def _load(session: Session, reference: Any, labels: Any, options: Options) -> Re
     if session.output and shared.get("work_dir") is None:
         shared["work_dir"] = str(session.output.work_folder)
     with Session(reference, shared) as own:
-        if session.output:
-            session.output.check(own.inputs)
+        session.protect(*own.inputs)
         return _summarise(own, labels)
 
 

@@ -5,14 +5,14 @@ from typing import Any, Unpack
 import numpy as np
 import pandas as pd
 
+from daskclust.api.needs import needs_of
 from daskclust.api.options import Options, Path
-from daskclust.api.session import Session, needs_of
+from daskclust.api.session import Session
 from daskclust.errors import InputError, require_at_least, unknown
 from daskclust.maths.entropy import benjamini_hochberg
 from daskclust.steps.markers import MarkerStatistics, expression_of, marker_bytes, marker_statistics
-from daskclust.storage.dataset import Counts
+from daskclust.storage.counts import Counts
 from daskclust.storage.source import find_genes, gene_symbols
-from daskclust.storage.spreadsheet import write_csv
 
 _STATISTICS = ("auroc", "log2_fold_change", "fraction_in", "fraction_out", "p_value")
 
@@ -41,11 +41,7 @@ def markers(
                 f"Markers compare groups, but all cells are in {labels.categories[0]!r}."
             )
         names, statistics = compare_groups(session, labels)
-    table = marker_table(session.counts, names, statistics, top)
-    if session.output:
-        write_csv(table, session.output)
-        session.reporter.note(f"{len(table):,} rows written to {session.output.location}")
-    return table
+    return session.deliver_table(marker_table(session.counts, names, statistics, top))
 
 
 def compare_groups(

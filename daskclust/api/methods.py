@@ -6,16 +6,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from daskclust.api.session import Session, needs_of
+from daskclust.api.needs import needs_of
+from daskclust.api.session import Session
 from daskclust.execution.plan import Needs
 from daskclust.steps.atlas import AtlasSettings, cluster_atlas
+from daskclust.steps.copying import copy_genes
 from daskclust.steps.embed import Kept
 from daskclust.steps.imputation import imputation_bytes
 from daskclust.steps.leaves import Leaves
 from daskclust.steps.scec import ScecSettings, cluster_scec
 from daskclust.steps.selection import informative_genes
 from daskclust.steps.sharp import SharpSettings, cluster_sharp
-from daskclust.steps.staging import copy_genes
 from daskclust.steps.survey import Survey
 from daskclust.storage.dense import DenseRows
 from daskclust.storage.stacked import Stacked

@@ -9,7 +9,7 @@ from daskclust.api.keys import conditions
 from daskclust.api.result import Result
 from daskclust.api.session import Session
 from daskclust.steps.survey import REASONS, Survey
-from daskclust.storage.dataset import Counts
+from daskclust.storage.counts import Counts
 from daskclust.storage.dense import DenseRows
 from daskclust.storage.result_file import FORMAT_VERSION
 from daskclust.storage.source import ID_COLUMNS, SYMBOL_COLUMNS

@@ -5,11 +5,12 @@ from typing import TYPE_CHECKING, Any, Unpack
 import numpy as np
 import pandas as pd
 
+from daskclust.api.needs import needs_of
 from daskclust.api.options import Options, Path
-from daskclust.api.session import Session, needs_of
+from daskclust.api.session import Session
 from daskclust.errors import InputError
 from daskclust.steps.totals import sum_by_group
-from daskclust.storage.stacked import CellNames
+from daskclust.storage.names import CellNames
 from daskclust.storage.tables import HeldTable
 from daskclust.storage.writer import Contents, write_anndata
 
@@ -66,9 +67,8 @@ def pseudobulk(
             **{"n_cells" + "_" * ("n_cells" in obs): sizes}
         )
         var = counts.var
-        if (
-            not counts.shared.all()
-        ):  # a gene that an input lacks would look like a gene switched off
+        if not counts.shared.all():
+            # A gene that an input lacks would look like a gene switched off.
             totals, var = totals[:, counts.shared], var[counts.shared]
         if session.output:
             cells = CellNames((HeldTable(obs[[]]),), [len(obs)], [""])

@@ -11,8 +11,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from daskclust.api.annotation import add_result
 from daskclust.api.options import Path
-from daskclust.errors import InputError, listing, require_at_least
+from daskclust.errors import InputError, require_at_least
 from daskclust.execution.plan import MOST_THREADS
 from daskclust.execution.progress import Reporter
 from daskclust.execution.runner import one_blas_thread, thread_runner
@@ -21,9 +22,9 @@ from daskclust.steps.leaves import rate_cells
 from daskclust.steps.run import Run
 from daskclust.storage.dense import DenseRows
 from daskclust.storage.location import Location
+from daskclust.storage.names import CellNames
 from daskclust.storage.output import Output
 from daskclust.storage.result_file import read_stored_result, stored_obsm
-from daskclust.storage.stacked import CellNames
 from daskclust.storage.writer import Contents, write_anndata
 
 if TYPE_CHECKING:
@@ -31,8 +32,6 @@ if TYPE_CHECKING:
 
 ENDINGS = (".zarr", ".h5ad")
 EMBEDDING = "X_daskclust"
-# QC columns that an AnnData may have from scanpy already; `annotate` leaves those alone.
-_MEASURED = ("total_counts", "detected_genes", "mito_fraction", "source", "source_file")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -91,34 +90,8 @@ class Result:
         user's own with one of these names is kept as NAME_original. Those of an earlier result are
         replaced, unless this one has a `prefix` to put before each name.
         """
-        obs = self.obs
-        rows = _positions(obs.index, adata.obs_names)
-        if (rows < 0).any():
-            raise InputError(
-                f"The result has no single cell named {listing(adata.obs_names[rows < 0][:3])}. "
-                f"Its names are like {listing(obs.index[:3])}: give the AnnData's cells the same."
-            )
-        earlier = adata.uns.get(f"{prefix}daskclust")
-        if earlier is not None and "tsne" in earlier:
-            adata.obsm.pop(f"{prefix}X_tsne", None)
-        for key in (key for key in obs if not (key in _MEASURED and prefix + key in adata.obs)):
-            _put(adata.obs, prefix + key, obs[key].values[rows], keep=earlier is None)
-        for name in self.obsm:
-            _put(
-                adata.obsm,
-                prefix + name,
-                self.embedding(name)[rows],
-                keep=earlier is None or name == "X_tsne",
-            )
-        genes = _positions(self.var.index, adata.var_names)
-        for key, absent in ("heterogeneity", np.nan), ("selected", False):
-            _put(
-                adata.var,
-                prefix + key,
-                np.append(self.var[key].to_numpy(), absent)[genes],
-                keep=earlier is None,
-            )
-        adata.uns[f"{prefix}daskclust"] = self.uns
+        obsm = ((name, self.embedding(name)) for name in self.obsm)
+        add_result(adata, prefix, self.obs, self.var, obsm, self.uns)
 
     def cut(self, *, k: int | None = None, resolution: float = 1.0) -> "Result":
         """The same tree cut at another level, without reading the count matrix.
@@ -215,19 +188,6 @@ def check_level(k: int | None, resolution: float) -> None:
         raise InputError(f"resolution must be above 0, not {resolution}.")
     if k is not None and resolution != 1:
         raise InputError("Give either -k or --resolution, not both.")
-
-
-def _put(table: Any, key: str, values: Any, keep: bool) -> None:
-    if keep and key in table:
-        _put(table, f"{key}_original", table[key], keep)
-    table[key] = values
-
-
-def _positions(have: pd.Index, wanted: pd.Index) -> np.ndarray:
-    if len(have) == len(wanted) and (have == wanted).all():
-        return np.arange(len(have))
-    single = np.flatnonzero(~have.duplicated(keep=False))
-    return np.append(single, -1)[have[single].get_indexer(wanted)]
 
 
 @contextmanager

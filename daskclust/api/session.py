@@ -1,72 +1,25 @@
-"""One call, from opening the inputs to removing the work store."""
+"""A call on count data: its inputs, its cells and its keys."""
 
-import tempfile
-import weakref
-from contextlib import ExitStack
 from dataclasses import replace
 from functools import cached_property
-from types import TracebackType
 from typing import Any
 
 import numpy as np
 
+from daskclust.api.call import Call
 from daskclust.api.keys import Keys
-from daskclust.api.options import Options, Path, Settings
+from daskclust.api.options import Options, Path
 from daskclust.errors import InputError
-from daskclust.execution.plan import MB, Needs, open_runner
-from daskclust.execution.progress import Reporter
-from daskclust.execution.runner import Runner
-from daskclust.steps.preflight import require_inputs, require_output, require_store
+from daskclust.execution.plan import Needs
 from daskclust.steps.run import Run
 from daskclust.steps.staging import make_readable
 from daskclust.steps.survey import Filter, Survey, survey
-from daskclust.storage.dataset import Cells, Counts
-from daskclust.storage.location import Location
-from daskclust.storage.memory import Held
-from daskclust.storage.output import Output
+from daskclust.storage.cells import Cells
+from daskclust.storage.counts import Counts
 from daskclust.storage.source import gene_symbols
 from daskclust.storage.stacked import Stacked
-from daskclust.storage.workstore import WorkStore, digest
+from daskclust.storage.workstore import digest
 from daskclust.version import __version__
-
-DRIVER_BYTES = 200 * MB
-DRIVER_BYTES_PER_CELL = 110
-TASK_BYTES = 300 * MB
-
-
-class Lease:
-    """Keeps a work store while anything refers to it. Equal calls share both."""
-
-    _live: "weakref.WeakValueDictionary[WorkStore, Lease]" = weakref.WeakValueDictionary()
-
-    def __init__(self, store: WorkStore, own_folder: bool) -> None:
-        self.remove = weakref.finalize(self, store.remove, own_folder)
-
-    @classmethod
-    def on(cls, store: WorkStore, own_folder: bool) -> "Lease":
-        lease = cls._live.get(store)
-        if lease is None or not lease.remove.alive:
-            lease = cls._live[store] = cls(store, own_folder)
-        return lease
-
-
-def needs_of(matrix: Stacked, driver: int = 0, task: int = 0) -> Needs:
-    """`driver` and `task` are the bytes that a method needs beyond the usual."""
-    held = any(isinstance(member.matrix, Held) for member in matrix.members)
-    parallel = all(getattr(m.matrix, "reads_in_parallel", False) for m in matrix.members)
-    cells, genes = matrix.shape
-    whole = 20 * MB + 30 * matrix.nonzeros  # no sample or piece is larger than the input
-    driver += min(DRIVER_BYTES, whole) + DRIVER_BYTES_PER_CELL * cells
-    return Needs(
-        driver, min(TASK_BYTES, whole) + 600 * genes + task, matrix.nonzeros, held, parallel
-    )
-
-
-def _is_worth_resuming(error: BaseException) -> bool:
-    if isinstance(error, InputError):  # an input that is out of reach for now may come back
-        return isinstance(error.__cause__, PermissionError | FileNotFoundError)
-    # What is missing is from the work store, which an equal run has begun to remove.
-    return not isinstance(error, FileNotFoundError)
 
 
 class Opened:
@@ -76,7 +29,7 @@ class Opened:
         self.data, self.options = data, options
 
 
-class Session:
+class Session(Call):
     def __init__(
         self,
         data: Any,
@@ -87,40 +40,12 @@ class Session:
     ) -> None:
         if isinstance(data, Opened):
             data, options = data.data, data.options | options
-        self.settings = Settings.of(options)
-        self.reporter = Reporter(self.settings.quiet)
-        self.output = (
-            None if output is None else Output.of(output, endings, self.settings.overwrite, kind)
-        )
+        super().__init__(options, output, endings, kind)
         self.cells = Cells(data, self.settings.read)
         self.inputs = [source.location for source in self.cells.sources if source.location]
         self.keys = Keys(self.cells, self.settings.result)
         if self.output:
-            result = self.keys.result
-            self.output.check(
-                self.inputs + ([result.location] if result and result.location else [])
-            )
-        self.name = ""
-        self.lease: Lease | None = None
-        self._stack = ExitStack()
-
-    def __enter__(self) -> "Session":
-        return self
-
-    def __exit__(
-        self, kind: type | None, error: BaseException | None, trace: TracebackType | None
-    ) -> None:
-        try:
-            self._stack.close()
-        finally:
-            # Dropping the lease removes the store, unless a result still holds it.
-            lease, self.lease = self.lease, None
-            if lease and error and self._resumable and _is_worth_resuming(error):
-                lease.remove.detach()
-
-    @property
-    def _resumable(self) -> bool:
-        return self.output is not None or self.settings.work_dir is not None
+            self.protect(*self.inputs, self.keys.result.location if self.keys.result else None)
 
     @cached_property
     def counts(self) -> Counts:
@@ -146,31 +71,9 @@ class Session:
     def start(self, needs: Needs, *identity: object) -> Run:
         """`identity` is all that, with the settings, decides what the tasks compute."""
         settings = self.settings
-        self.name = digest(__version__, settings.seed, settings.filter, self.rows, *identity)
-        runner = self._stack.enter_context(open_runner(settings.resources, needs, self.reporter))
-        shared = bool(settings.resources.external())
-        if shared:
-            require_inputs(runner, self.inputs)
-        require_output(runner, self.output)
-        run = Run(runner, lambda: self._open_store(runner, shared), settings.seed, self._resumable)
-        self.run = run
-        return run
-
-    def _open_store(self, runner: Runner, shared: bool) -> WorkStore:
-        if self.settings.work_dir is not None:
-            folder = Location.writable(self.settings.work_dir)
-        else:
-            folder = (
-                self.output.work_folder if self.output else Location(tempfile.mkdtemp("-daskclust"))
-            )
-        store = WorkStore(folder / self.name)
-        if store.root.exists() and store not in Lease._live:
-            self.reporter.note(f"Continuing from the work in {store.root}")
-        self.lease = Lease.on(
-            store, own_folder=self.settings.work_dir is None or folder.name.endswith(".work")
-        )
-        require_store(runner if shared else None, store)
-        return store
+        name = digest(__version__, settings.seed, settings.filter, self.rows, *identity)
+        self.run = self.open_run(needs, self.inputs, name)
+        return self.run
 
     @cached_property
     def matrix(self) -> Stacked:

@@ -19,7 +19,7 @@ from daskclust.api.result import Result
 from daskclust.errors import InputError, unknown
 from daskclust.maths.rows import sample_per_group
 from daskclust.maths.ward import cut_tree, top_of_tree
-from daskclust.storage.dataset import as_labels
+from daskclust.storage.cells import as_labels
 
 __all__ = ["batch_makeup", "cluster_tree", "dot_plot", "heat_map", "heterogeneity", "map"]
 

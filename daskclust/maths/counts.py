@@ -4,9 +4,7 @@ import numpy as np
 from scipy import sparse
 
 from daskclust.maths.jit import kernel
-from daskclust.maths.rows import indicator
 
-DENSE_TOTALS = 2**22
 FLOAT32_WHOLE = 2**24
 
 
@@ -100,81 +98,6 @@ def column_places(chosen: np.ndarray, columns: int) -> np.ndarray:
     places = np.full(columns, -1, np.int32)
     places[chosen] = np.arange(len(chosen))
     return places
-
-
-@kernel
-def _measure(
-    data: np.ndarray, indices: np.ndarray, indptr: np.ndarray, weights: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    cells = len(indptr) - 1
-    sums, prints = np.zeros((cells, 3)), np.zeros(cells, np.uint64)
-    for cell in range(cells):
-        total = shared = mito = mixed = 0.0
-        for at in range(np.uint64(indptr[cell]), np.uint64(indptr[cell + 1])):
-            gene, value = np.uint32(indices[at]), np.float64(data[at])
-            total += value
-            shared += value * weights[gene, 0]
-            mito += value * weights[gene, 1]
-            mixed += value * weights[gene, 2]
-        sums[cell, 0], sums[cell, 1], sums[cell, 2] = total, shared, mito
-        prints[cell] = np.float64(mixed).view(np.uint64)
-    return sums, prints
-
-
-def gene_weights(shared: np.ndarray, mito: np.ndarray) -> np.ndarray:
-    """What `measure_cells` adds up. The last column is arbitrary, to tell cells apart."""
-    arbitrary = np.random.default_rng(0).random(len(shared))
-    return np.column_stack([shared, mito, arbitrary * shared]).astype(np.float64)
-
-
-def measure_cells(block: sparse.csr_matrix, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each cell's total over all, shared and mitochondrial genes; and its fingerprint."""
-    return _measure(block.data, block.indices, block.indptr, weights)
-
-
-@kernel
-def _add_rows(
-    data: np.ndarray, indices: np.ndarray, indptr: np.ndarray, groups: np.ndarray, sums: np.ndarray
-) -> None:
-    for cell in range(len(groups)):
-        if groups[cell] >= 0:
-            row = sums[groups[cell]]
-            for at in range(np.uint64(indptr[cell]), np.uint64(indptr[cell + 1])):
-                row[np.uint32(indices[at])] += data[at]
-
-
-def add_rows(block: sparse.csr_matrix, groups: np.ndarray, sums: np.ndarray) -> None:
-    """Add each row to sums[its group]; a group of -1 is left out."""
-    _add_rows(block.data, block.indices, block.indptr, groups.astype(np.int64, copy=False), sums)
-
-
-def group_totals(block: sparse.csr_matrix, groups: np.ndarray, count: int) -> np.ndarray:
-    sums = np.zeros((count, block.shape[1]))
-    add_rows(block, groups, sums)
-    return sums
-
-
-class GroupTotals:
-    """Sums by group over a span of cells: dense while that is small, and sparse beyond."""
-
-    def __init__(self, groups: np.ndarray, count: int, genes: int) -> None:
-        self._present = np.unique(groups[groups >= 0])
-        self._sparse = sparse.csr_matrix((count, genes))
-        small = len(self._present) * genes <= DENSE_TOTALS
-        self._dense = np.zeros((len(self._present), genes)) if small else None
-
-    def add(self, block: sparse.csr_matrix, groups: np.ndarray) -> None:
-        if self._dense is not None:
-            local = np.where(groups >= 0, np.searchsorted(self._present, groups), -1)
-            add_rows(block, local, self._dense)
-        else:
-            members = indicator(groups[groups >= 0], self._sparse.shape[0]).tocsr()
-            self._sparse += members @ block[groups >= 0]
-
-    def total(self) -> sparse.csr_matrix:
-        if self._dense is None:
-            return self._sparse
-        return indicator(self._present, self._sparse.shape[0]).tocsr() @ sparsify(self._dense)
 
 
 def with_values(block: sparse.csr_matrix, values: np.ndarray) -> sparse.csr_matrix:

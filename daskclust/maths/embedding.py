@@ -5,8 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from daskclust.maths.counts import group_totals, scale_to_total, with_values
+from daskclust.maths.counts import scale_to_total, with_values
 from daskclust.maths.products import multiply, multiply_transposed
+from daskclust.maths.totals import group_totals
 
 POWER_ITERATIONS = 3
 SPARE_DIRECTIONS = 14

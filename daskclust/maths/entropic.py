@@ -5,10 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from daskclust.maths.counts import group_totals, with_values
+from daskclust.maths.counts import with_values
 from daskclust.maths.entropy import Shrinkage
 from daskclust.maths.products import multiply, multiply_transposed
 from daskclust.maths.rows import softmax
+from daskclust.maths.totals import group_totals
 
 MOST_ROUNDS = 40
 SETTLED = 1e-3  # the share of cells that may still be moving

@@ -177,6 +177,18 @@ def add_other_terms(block: sparse.csr_matrix, shrinkage: Shrinkage, sums: np.nda
     _other_terms(block.data, block.indices, shrinkage.floor, shrinkage.slope, shrinkage.cells, sums)
 
 
+def weighted_totals(
+    heterogeneity: np.ndarray, inter_cluster: np.ndarray, weights: np.ndarray
+) -> dict[str, float]:
+    """The sums of w(g) I(g) and w(g) H_S(g), and the share of the first that the second is."""
+    total, between = float(heterogeneity @ weights), float(inter_cluster @ weights)
+    return {
+        "heterogeneity": total,
+        "inter_cluster": between,
+        "explained": between / total if total else 0.0,
+    }
+
+
 def depth_heterogeneity(depths: np.ndarray, batches: np.ndarray) -> float:
     """The I(g), within batches, of a gene that only follows sequencing depth."""
     sizes, totals = np.bincount(batches), np.bincount(batches, depths)

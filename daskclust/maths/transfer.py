@@ -3,8 +3,9 @@
 import numpy as np
 from scipy import sparse
 
-from daskclust.maths.counts import group_totals, scale_to_total
+from daskclust.maths.counts import scale_to_total
 from daskclust.maths.rows import softmax, squared_distances, unit_rows
+from daskclust.maths.totals import group_totals
 
 PENALTY = 0.1
 # A fit is a cosine; these two are shares of the best fit among the query's types.

@@ -12,15 +12,16 @@ from daskclust.maths.entropy import Shrinkage
 from daskclust.maths.neighbours import smoothing_operator
 from daskclust.maths.products import multiply
 from daskclust.maths.rows import group_sums
+from daskclust.steps.copying import copy_genes, row_store
 from daskclust.steps.embed import SAMPLE_CELLS, Embedding, Kept, draw_sample, sample_scores
 from daskclust.steps.neighbours import find_neighbours
 from daskclust.steps.run import Run, Span, even_spans, per_span
 from daskclust.steps.selection import scec_genes
-from daskclust.steps.staging import copy_genes, row_store, wanted_pieces, write_parts
 from daskclust.steps.survey import Survey
 from daskclust.storage.location import Location
 from daskclust.storage.matrix import RowMatrix
-from daskclust.storage.rowstore import Part, RowStore, write_part
+from daskclust.storage.pieces import wanted_pieces
+from daskclust.storage.rowstore import Part, RowStore, write_part, write_parts
 
 MOST_CELLS = 250_000
 GRAPH_GENES = 500
@@ -156,28 +157,3 @@ def smoothed_store(run: Run, features: RowStore, operator: sparse.csr_matrix) ->
     cells = features.shape[0]
     parts = run.map("Smoothing cells", _SmoothRows(features), per_span(cells, operator), cells)
     return row_store(run, parts, features.shape)
-
-
-@dataclass(frozen=True)
-class GeneStore:
-    genes: np.ndarray
-    features: RowStore
-    shrinkage: Shrinkage
-    heterogeneity: np.ndarray
-
-
-def gene_store(
-    run: Run,
-    surveyed: Survey,
-    heterogeneity: np.ndarray,
-    shrinkage: Shrinkage,
-    operator: sparse.csr_matrix | None,
-    count: int | None,
-    threshold: float | None,
-) -> GeneStore:
-    """The most heterogeneous genes in the work store, smoothed if there is an `operator`."""
-    genes = scec_genes(heterogeneity, surveyed.shrinkage.totals, count, threshold)
-    features = copy_genes(run, "the heterogeneous genes", surveyed.matrix, surveyed.rows, genes)
-    if operator is not None:
-        features = smoothed_store(run, features, operator)
-    return GeneStore(genes, features, shrinkage.of_genes(genes), heterogeneity[genes])

@@ -19,12 +19,12 @@ from daskclust.maths.rows import (
     unit_rows,
 )
 from daskclust.maths.transfer import fit_classifier, profiles, unmatched_types
+from daskclust.steps.copying import copy_genes
 from daskclust.steps.embed import DIRECTIONS, Embedding, draw_sample, span_rows
 from daskclust.steps.neighbours import find_neighbours
 from daskclust.steps.run import Run, Span, per_span
 from daskclust.steps.scec import POLISH_BELOW, alternate_over_all
 from daskclust.steps.selection import informative_genes, scec_genes
-from daskclust.steps.staging import copy_genes
 from daskclust.steps.survey import Survey
 from daskclust.storage.dense import SpanRows
 from daskclust.storage.reference import Reference

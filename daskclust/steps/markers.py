@@ -10,8 +10,8 @@ from daskclust.maths.counts import column_places, scale_to_total, sparsify, take
 from daskclust.maths.entropy import Shrinkage
 from daskclust.maths.ranks import BINS, TOTAL, RankSums, count_bins, one_against_rest, rank_table
 from daskclust.steps.run import WORTH_SAVING, Run, Span, per_span
-from daskclust.steps.staging import labelled_pieces, wanted_pieces
 from daskclust.storage.matrix import RowMatrix
+from daskclust.storage.pieces import labelled_pieces, wanted_pieces
 
 
 def marker_bytes(groups: int, genes: int) -> tuple[int, int]:

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from daskclust.maths.counts import add_rows
-from daskclust.steps.imputation import GeneStore
+from daskclust.maths.totals import add_rows
+from daskclust.steps.gene_store import GeneStore
 from daskclust.steps.run import Run, Span, even_spans, spans_of, stream
 
 MOST_PER_TASK = 100

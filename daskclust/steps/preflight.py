@@ -50,7 +50,7 @@ def require_store(runner: Runner | None, store: WorkStore) -> None:
         )
 
 
-def require_output(runner: Runner, output: Output | None) -> None:
+def require_output(runner: Runner | None, output: Output | None) -> None:
     """Workers write a Zarr output themselves; any other, the driver does."""
     if output:
         beside = WorkStore(output.work_folder / f"probe-{uuid.uuid4().hex}")

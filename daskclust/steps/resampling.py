@@ -8,10 +8,9 @@ from scipy import sparse
 
 from daskclust.maths.counts import narrowest_dtype
 from daskclust.steps.run import Run, Span, per_span, stream
-from daskclust.steps.staging import PART_NONZEROS, wanted_pieces
 from daskclust.storage.matrix import RowMatrix, ranges
-from daskclust.storage.rowstore import RowStore
-from daskclust.storage.stacked import CellNames
+from daskclust.storage.pieces import wanted_pieces
+from daskclust.storage.rowstore import PART_NONZEROS, RowStore
 
 THINNED_TOGETHER = 64  # rows that share a random stream
 
@@ -32,33 +31,6 @@ class Subset:
     def pieces(self, start: int, stop: int) -> Iterator[sparse.csr_matrix]:
         for piece, wanted in wanted_pieces(self.matrix, self.rows[start:stop]):
             yield piece[wanted]
-
-
-@dataclass(frozen=True)
-class SubsetNames:
-    names: CellNames
-    rows: np.ndarray
-
-    def __len__(self) -> int:
-        return len(self.rows)
-
-    def read(self, start: int, stop: int) -> np.ndarray:
-        rows = self.rows[start:stop]
-        spans = ranges(int(rows[0]), int(rows[-1]) + 1, 2**18)
-        return np.concatenate(
-            [self.names.read(a, b)[rows[(rows >= a) & (rows < b)] - a] for a, b in spans]
-        )
-
-
-@dataclass(frozen=True)
-class NumberedNames:
-    cells: int
-
-    def __len__(self) -> int:
-        return self.cells
-
-    def read(self, start: int, stop: int) -> np.ndarray:
-        return np.array([f"cell{number}" for number in range(start, stop)], object)
 
 
 @dataclass(frozen=True)

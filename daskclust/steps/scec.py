@@ -14,6 +14,7 @@ from daskclust.maths.entropic import (
     polish,
     split_greedily,
 )
+from daskclust.maths.entropy import weighted_totals
 from daskclust.steps.embed import (
     SAMPLE_CELLS,
     EmbedSpan,
@@ -22,14 +23,14 @@ from daskclust.steps.embed import (
     fit_embedding,
     span_rows,
 )
-from daskclust.steps.imputation import gene_store, smooth
+from daskclust.steps.gene_store import gene_store
+from daskclust.steps.imputation import smooth
 from daskclust.steps.leaves import Leaves
 from daskclust.steps.run import Run, Span, per_span, stream
 from daskclust.steps.survey import Survey
 from daskclust.storage.dense import SpanRows
 from daskclust.storage.rowstore import RowStore
 
-GENES = 500
 POLISH_BELOW = 100_000  # cells times clusters
 MOST_PASSES = 8
 
@@ -142,7 +143,6 @@ def cluster_scec(
     count: int,
     weights: np.ndarray | None,
 ) -> Entropic:
-    wanted = settings.genes or (GENES if settings.threshold is None else None)
     shrinkage, operator = surveyed.shrinkage, None
     if settings.impute:
         smoothed = smooth(run, surveyed, heterogeneity)
@@ -152,7 +152,7 @@ def cluster_scec(
             smoothed.operator,
         )
     chosen = gene_store(
-        run, surveyed, heterogeneity, shrinkage, operator, wanted, settings.threshold
+        run, surveyed, heterogeneity, shrinkage, operator, settings.genes, settings.threshold
     )
     features, cells = chosen.features, len(surveyed.rows)
     objective = Objective(
@@ -188,12 +188,11 @@ def cluster_scec(
     save = _SaveSpan(EmbedSpan(features, embedding, embedded), memberships)
     run.map("Embedding cells", save, per_span(cells, kept.rows, labels, fuzzy), cells)
 
-    total = float(chosen.heterogeneity @ objective.weights)
-    scores: dict[str, Any] = {"inter_cluster": objective.value(groups), "heterogeneity": total}
-    scores["explained"] = scores["inter_cluster"] / total if total else 0.0
+    inter = chosen.shrinkage.inter_cluster(groups.totals, groups.sizes)
+    scores: dict[str, Any] = weighted_totals(chosen.heterogeneity, inter, objective.weights)
     if settings.greedy:
         after = np.arange(2, count + 1)
-        yardstick = total / np.log(max(cells, 2)) * np.log(after / (after - 1))
+        yardstick = scores["heterogeneity"] / np.log(max(cells, 2)) * np.log(after / (after - 1))
         scores["splits"] = {
             "clusters": after,
             "gain": gains * cells / len(sample),

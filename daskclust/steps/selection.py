@@ -6,6 +6,7 @@ from daskclust.errors import InputError
 from daskclust.maths.entropy import depth_heterogeneity, top_genes
 from daskclust.steps.survey import Survey
 
+SCEC_GENES = 500
 SCEC_LEAST_COUNTS = 100
 BATCH_GROUPS = 64  # more batches are pooled for gene selection: no single one then has much say
 
@@ -42,4 +43,5 @@ def scec_genes(
     allowed = (enough if enough.any() else totals > 0) & (scores > (threshold or -np.inf))
     if not allowed.any():
         raise InputError(f"No gene has a heterogeneity above {threshold or 0}. Lower --threshold.")
-    return top_genes(np.where(allowed, scores, -np.inf), count or len(scores))
+    count = count or (SCEC_GENES if threshold is None else len(scores))
+    return top_genes(np.where(allowed, scores, -np.inf), count)

@@ -16,11 +16,10 @@ from daskclust.maths.ward import Cuts, cut_tree, top_of_tree, ward_tree
 from daskclust.steps.embed import Kept, span_rows
 from daskclust.steps.leaves import Leaves
 from daskclust.steps.run import Run, Span, per_span
-from daskclust.steps.staging import PART_NONZEROS
 from daskclust.storage.dense import SpanRows
 from daskclust.storage.location import retrying
 from daskclust.storage.matrix import ranges
-from daskclust.storage.rowstore import RowStore
+from daskclust.storage.rowstore import PART_NONZEROS, RowStore
 from daskclust.storage.workstore import WorkStore
 
 SMALL_INPUT = 5000

@@ -1,94 +1,15 @@
-"""Copy rows into the work store: inputs that cannot be read by row, and the selected genes."""
+"""Copy the inputs that tasks cannot read by row into the work store."""
 
-from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-from scipy import sparse
-
-from daskclust.maths.counts import column_places, take_columns
-from daskclust.steps.run import Run, Span, per_span
+from daskclust.steps.copying import row_store
+from daskclust.steps.run import Run
 from daskclust.storage.location import Location
 from daskclust.storage.matrix import Matrix, RowMatrix, ScatteredMatrix, ranges
 from daskclust.storage.memory import DaskMatrix, Held, place_chunk
-from daskclust.storage.rowstore import Part, RowStore, write_part
+from daskclust.storage.rowstore import PART_NONZEROS, Part, RowStore, write_part, write_parts
 from daskclust.storage.stacked import Stacked
-
-PART_NONZEROS = 2**22
-WORTH_SKIPPING = 512  # rows
-
-
-def wanted_pieces(
-    matrix: RowMatrix, rows: np.ndarray
-) -> Iterator[tuple[sparse.csr_matrix, np.ndarray]]:
-    """Pieces that cover these sorted rows, each with the mask of those among them."""
-    for run in np.split(rows, np.flatnonzero(np.diff(rows) > WORTH_SKIPPING) + 1):
-        start = int(run[0])
-        wanted = np.zeros(run[-1] + 1 - start, bool)
-        wanted[run - start] = True
-        for piece in matrix.pieces(start, int(run[-1]) + 1):
-            yield piece, wanted[: piece.shape[0]]
-            wanted = wanted[piece.shape[0] :]
-
-
-def labelled_pieces(
-    matrix: RowMatrix, rows: np.ndarray, labels: np.ndarray
-) -> Iterator[tuple[sparse.csr_matrix, np.ndarray]]:
-    """Pieces that cover these rows, each with its rows' labels: -1 for those not among them."""
-    for piece, wanted in wanted_pieces(matrix, rows):
-        own = np.full(len(wanted), -1, np.int64)
-        own[wanted], labels = np.split(labels, [wanted.sum()])
-        yield piece, own
-
-
-def write_parts(
-    root: Location, key: str, start: int, pieces: Iterable[sparse.csr_matrix]
-) -> list[Part]:
-    parts, pending = list[Part](), list[sparse.csr_matrix]()
-
-    def flush() -> None:
-        first = parts[-1].stop if parts else start
-        stop = first + sum(rows.shape[0] for rows in pending)
-        # The name holds both ends, so a part is never mistaken for one cut elsewhere.
-        parts.append(write_part(root, f"{key}/{first}-{stop}", first, *pending))
-        pending.clear()
-
-    for piece in pieces:
-        if piece.shape[0]:
-            pending.append(piece)
-        if sum(rows.nnz for rows in pending) >= PART_NONZEROS:
-            flush()
-    if pending:
-        flush()
-    return parts
-
-
-def row_store(run: Run, parts: Iterable[list[Part]], shape: tuple[int, int]) -> RowStore:
-    return RowStore(run.store.root, tuple(part for group in parts for part in group), shape)
-
-
-@dataclass(frozen=True)
-class _CopyGenes:
-    matrix: RowMatrix
-    genes: np.ndarray
-    root: Location
-    key: str
-
-    def __call__(self, span: Span, rows: np.ndarray) -> list[Part]:
-        places, width = column_places(self.genes, self.matrix.shape[1]), len(self.genes)
-        pieces = wanted_pieces(self.matrix, rows)
-        taken = (take_columns(piece, places, width, wanted) for piece, wanted in pieces)
-        return write_parts(self.root, self.key, span.start, taken)
-
-
-def copy_genes(
-    run: Run, name: str, matrix: RowMatrix, rows: np.ndarray, genes: np.ndarray
-) -> RowStore:
-    """These sorted rows and genes of the matrix, in the work store."""
-    step = _CopyGenes(matrix, genes, run.store.root, name.replace(" ", "-"))
-    parts = run.map(f"Copying {name}", step, per_span(len(rows), rows), len(rows))
-    return row_store(run, parts, (len(rows), len(genes)))
 
 
 @dataclass(frozen=True)

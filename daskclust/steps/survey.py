@@ -7,12 +7,13 @@ import numpy as np
 from scipy import sparse
 
 from daskclust.errors import InputError
-from daskclust.maths.counts import GroupTotals, gene_weights, measure_cells
 from daskclust.maths.droplets import empty_droplet_threshold
 from daskclust.maths.entropy import Histogram, HistogramBuilder, Shrinkage, add_other_terms
+from daskclust.maths.quality import measure_cells, measure_weights
+from daskclust.maths.totals import GroupTotals
 from daskclust.steps.run import Run, Span, per_span
-from daskclust.steps.staging import labelled_pieces, wanted_pieces
 from daskclust.storage.matrix import RowMatrix
+from daskclust.storage.pieces import labelled_pieces, wanted_pieces
 
 KEPT = -1
 REASONS = (
@@ -157,7 +158,7 @@ def survey(
 ) -> Survey:
     """`groups` and `sources` number the asked rows; with sources, empty droplets are looked for."""
     count = 0 if groups is None else int(groups.max()) + 1
-    step = _SurveySpan(matrix, gene_weights(shared, mito), filter, count)
+    step = _SurveySpan(matrix, measure_weights(shared, mito), filter, count)
 
     def read(label: str, floors: np.ndarray | None) -> Survey:
         found = run.reduce(label, step, per_span(len(rows), rows, groups, floors), len(rows))

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from daskclust.maths.counts import GroupTotals
+from daskclust.maths.totals import GroupTotals
 from daskclust.steps.run import WORTH_SAVING, Run, Span, per_span
-from daskclust.steps.staging import labelled_pieces
 from daskclust.storage.matrix import RowMatrix
+from daskclust.storage.pieces import labelled_pieces
 
 
 @dataclass(frozen=True)

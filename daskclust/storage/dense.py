@@ -6,8 +6,7 @@ from typing import Protocol
 import numpy as np
 
 from daskclust.storage.container import Container
-from daskclust.storage.matrix import RowMatrix, stack
-from daskclust.storage.stacked import overlaps
+from daskclust.storage.matrix import RowMatrix, overlaps, stack
 from daskclust.storage.workstore import WorkStore
 
 

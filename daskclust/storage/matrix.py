@@ -1,7 +1,6 @@
 """Cells-by-genes matrices that are read a piece at a time, each piece as clean CSR."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 
 import numpy as np
@@ -9,7 +8,6 @@ from scipy import sparse
 
 from daskclust.errors import InputError
 from daskclust.maths.counts import exact_floats, inspect_rows, sparsify
-from daskclust.storage.container import Container
 
 PIECE_NONZEROS = 2**20
 DENSE_VALUES = 2**22
@@ -137,37 +135,6 @@ def dense_pieces(
         yield tiles[0] if len(tiles) == 1 else sparse.hstack(tiles, "csr")
 
 
-@dataclass(frozen=True)
-class Stored:
-    container: Container
-    path: str
-    shape: tuple[int, int]
-    nonzeros: int
-
-
-@dataclass(frozen=True)
-class StoredCsr(Stored):
-    reads_in_parallel: bool = False  # h5py holds one lock while it decompresses
-
-    def pieces(self, start: int, stop: int) -> Iterator[sparse.csr_matrix]:
-        with self.container.open() as root:
-            group, origin = root[self.path], self.container.location
-            arrays = {
-                name: self.container.in_order(group[name]) for name in ("data", "indices", "indptr")
-            }
-            yield from compressed_pieces(arrays, start, stop, self.shape[1], origin)
-
-
-@dataclass(frozen=True)
-class StoredDense(Stored):
-    transposed: bool = False
-
-    def pieces(self, start: int, stop: int) -> Iterator[sparse.csr_matrix]:
-        with self.container.open() as root:
-            origin = self.container.location
-            yield from dense_pieces(root[self.path], start, stop, origin, self.transposed)
-
-
 class ColumnMajor:
     """A CSC matrix, transposed a band of genes at a time."""
 
@@ -198,17 +165,6 @@ class ColumnMajor:
         return next(self.scatter(band))[1]
 
 
-@dataclass(frozen=True)
-class StoredCsc(Stored, ColumnMajor):
-    def gene_indptr(self) -> np.ndarray:
-        with self.container.open() as root:
-            return np.asarray(root[self.path]["indptr"][:], np.int64)
-
-    def gene_rows(self, start: int, stop: int) -> sparse.csr_matrix:
-        transpose = StoredCsr(self.container, self.path, self.shape[::-1], self.nonzeros)
-        return stack(list(transpose.pieces(start, stop)), self.shape[0])
-
-
 def probe_values(matrix: Matrix, cells: int = 128) -> sparse.csr_matrix:
     """Cells from the start, the middle and the end, from which to tell what the values are."""
     if not isinstance(matrix, RowMatrix):
@@ -218,3 +174,12 @@ def probe_values(matrix: Matrix, cells: int = 128) -> sparse.csr_matrix:
     if total > 3 * cells:
         spans = [(start, start + cells) for start in (0, (total - cells) // 2, total - cells)]
     return stack([piece for span in spans for piece in matrix.pieces(*span)], matrix.shape[1])
+
+
+def overlaps(sizes: list[int], start: int, stop: int) -> Iterator[tuple[int, int, int]]:
+    """Which of several stacked tables rows `start` to `stop` fall in, and where in each."""
+    offset = 0
+    for index, size in enumerate(sizes):
+        if max(start, offset) < min(stop, offset + size):
+            yield index, max(start - offset, 0), min(stop - offset, size)
+        offset += size

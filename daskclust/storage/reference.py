@@ -35,9 +35,8 @@ class Reference:
             _VERSION_KEY: FORMAT_VERSION,
             "are_counts": self.are_counts,
             "values": self.sample.data.astype(narrowest_dtype(self.sample.data)),
-            "gene_steps": np.diff(
-                self.sample.indices, prepend=np.int32(0)
-            ),  # compresses far better
+            # Steps compress far better than positions.
+            "gene_steps": np.diff(self.sample.indices, prepend=np.int32(0)),
             "indptr": self.sample.indptr,
         }
         with output.file() as path, open(path, "wb") as file:

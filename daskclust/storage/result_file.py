@@ -11,8 +11,8 @@ from daskclust.storage.container import as_text, child_names, is_group
 from daskclust.storage.dense import DenseRows, StoredRows
 from daskclust.storage.formats.anndata import read_frame, table_length
 from daskclust.storage.location import Location
+from daskclust.storage.names import CellNames
 from daskclust.storage.output import container_at
-from daskclust.storage.stacked import CellNames
 from daskclust.storage.tables import StoredTable
 
 FORMAT_VERSION = 1

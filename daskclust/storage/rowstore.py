@@ -4,7 +4,7 @@ A part is one object: its int32 indptr, then a (gene, value) record for each non
 """
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -13,7 +13,11 @@ from scipy import sparse
 
 from daskclust.maths.counts import exact_floats, narrowest_dtype
 from daskclust.storage.location import Location
-from daskclust.storage.matrix import PIECE_NONZEROS, ranges_by_nonzeros, stack
+from daskclust.storage.matrix import (
+    PIECE_NONZEROS,
+    ranges_by_nonzeros,
+    stack,
+)
 
 OFFSET_BYTES = 4
 
@@ -128,3 +132,28 @@ class RowStore:
             np.concatenate([chunk["gene"] for chunk in records], out=genes)
         arrays = exact_floats(values), genes, indptr.astype(np.int32)
         return sparse.csr_matrix(arrays, (len(indptr) - 1, self.shape[1]))
+
+
+PART_NONZEROS = 2**22
+
+
+def write_parts(
+    root: Location, key: str, start: int, pieces: Iterable[sparse.csr_matrix]
+) -> list[Part]:
+    parts, pending = list[Part](), list[sparse.csr_matrix]()
+
+    def flush() -> None:
+        first = parts[-1].stop if parts else start
+        stop = first + sum(rows.shape[0] for rows in pending)
+        # The name holds both ends, so a part is never mistaken for one cut elsewhere.
+        parts.append(write_part(root, f"{key}/{first}-{stop}", first, *pending))
+        pending.clear()
+
+    for piece in pieces:
+        if piece.shape[0]:
+            pending.append(piece)
+        if sum(rows.nnz for rows in pending) >= PART_NONZEROS:
+            flush()
+    if pending:
+        flush()
+    return parts

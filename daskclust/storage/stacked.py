@@ -1,7 +1,5 @@
-"""Several inputs as one matrix and one list of names, light enough to send to a worker."""
+"""Several inputs as one matrix, light enough to send to a worker."""
 
-import os
-from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
@@ -11,8 +9,7 @@ from scipy import sparse
 from daskclust.errors import InputError
 from daskclust.maths.counts import exact_floats, take_columns
 from daskclust.maths.units import LARGEST_LOG, Units
-from daskclust.storage.matrix import Matrix, RowMatrix, stack
-from daskclust.storage.tables import Table
+from daskclust.storage.matrix import Matrix, RowMatrix, overlaps, stack
 
 
 @dataclass(frozen=True)
@@ -72,49 +69,3 @@ class Stacked:
     def with_matrices(self, matrices: dict[int, Matrix]) -> "Stacked":
         members = [replace(m, matrix=matrices.get(i, m.matrix)) for i, m in enumerate(self.members)]
         return Stacked(tuple(members), self.genes)
-
-
-def overlaps(sizes: list[int], start: int, stop: int) -> Iterator[tuple[int, int, int]]:
-    """Which of several stacked tables rows `start` to `stop` fall in, and where in each."""
-    offset = 0
-    for index, size in enumerate(sizes):
-        if max(start, offset) < min(stop, offset + size):
-            yield index, max(start - offset, 0), min(stop - offset, size)
-        offset += size
-
-
-@dataclass(frozen=True)
-class CellNames:
-    """Names across inputs. Several inputs repeat barcodes, so each adds its own name."""
-
-    tables: tuple[Table, ...]
-    sizes: list[int]
-    sources: list[str]
-
-    def __len__(self) -> int:
-        return sum(self.sizes)
-
-    def sample(self) -> list[str]:
-        """A few names from all over, by which to notice that a file has changed."""
-        starts = np.unique(np.linspace(0, len(self) - 1, 5, dtype=int))
-        return [name for start in starts for name in self.read(start, min(start + 200, len(self)))]
-
-    def read(self, start: int, stop: int) -> np.ndarray:
-        chunks = [np.empty(0, object)]
-        for index, low, high in overlaps(self.sizes, start, stop):
-            names = self.tables[index].names(low, high)
-            chunks.append(names + f"-{self.sources[index]}" if len(self.tables) > 1 else names)
-        return np.concatenate(chunks)
-
-
-def source_names(paths: list[str]) -> list[str]:
-    """Short, distinct names: the parts of the paths that tell them apart."""
-    parts = [path.split("/") for path in paths]
-    shared_start = len(os.path.commonprefix([p[:-1] for p in parts]))
-    parts = [p[shared_start:] for p in parts]
-    shared_end = len(os.path.commonprefix([p[:0:-1] for p in parts]))
-    names = ["/".join(p[: len(p) - shared_end]) for p in parts]
-    if not shared_end:
-        names = [os.path.splitext(name.removesuffix(".gz"))[0] for name in names]
-    counts = Counter(names)
-    return [name if counts[name] == 1 else f"{name}-{i}" for i, name in enumerate(names)]

@@ -12,9 +12,10 @@ import pandas as pd
 from daskclust.errors import InputError
 from daskclust.storage.container import Container, as_text, child_names, is_group
 from daskclust.storage.location import Location
-from daskclust.storage.matrix import Matrix, StoredCsc, StoredCsr, StoredDense
+from daskclust.storage.matrix import Matrix
 from daskclust.storage.memory import BackedView, held_matrix
 from daskclust.storage.source import Layer, Source
+from daskclust.storage.stored import StoredCsc, StoredCsr, StoredDense
 from daskclust.storage.tables import HeldTable, StoredTable, Table
 from daskclust.storage.workstore import digest
 

@@ -14,8 +14,9 @@ from scipy import sparse
 from daskclust.errors import InputError, listing, unknown
 from daskclust.storage.container import Container, as_text, child_names, is_group, reading
 from daskclust.storage.location import Location
-from daskclust.storage.matrix import BAND_NONZEROS, StoredCsr, cleaned
+from daskclust.storage.matrix import BAND_NONZEROS, cleaned
 from daskclust.storage.source import Layer, ReadOptions, Source
+from daskclust.storage.stored import StoredCsr
 from daskclust.storage.tables import StoredTable
 
 MATRIX_NAMES = ("matrix.mtx", "matrix.mtx.gz")

@@ -5,8 +5,8 @@ from typing import Any
 
 from daskclust.storage.container import Container, child_names, is_group
 from daskclust.storage.formats.anndata import read_frame
-from daskclust.storage.matrix import StoredDense
 from daskclust.storage.source import Layer, Source
+from daskclust.storage.stored import StoredDense
 from daskclust.storage.tables import StoredTable
 
 

@@ -1,94 +1,18 @@
-"""The one way in: find each input's counts, align the genes, and look up obs columns."""
+"""The expression matrix of all inputs: find each one's counts, and align the genes."""
 
 from dataclasses import replace
-from functools import cached_property
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from daskclust.errors import InputError, listing, unknown
 from daskclust.maths.units import EMBEDDING, NORMALISED
-from daskclust.storage.formats.detect import open_sources
+from daskclust.storage.cells import Cells
 from daskclust.storage.genes import SHARED, align, wanted_features
 from daskclust.storage.layers import Chosen, choose_layer
-from daskclust.storage.matrix import ranges
 from daskclust.storage.source import ReadOptions, Source, gene_symbols
-from daskclust.storage.stacked import CellNames, Member, Stacked, source_names
+from daskclust.storage.stacked import Member, Stacked
 from daskclust.storage.workstore import digest
-
-MOST_CELLS = 100_000_000
-SOURCE = "source"
-COLUMN_ROWS = 2**18
-
-
-class Cells:
-    """The cells of all inputs, with their obs columns."""
-
-    def __init__(self, data: Any, options: ReadOptions) -> None:
-        self.sources = open_sources(data, options)
-        if not self.sources:
-            raise InputError("No input was given.")
-        paths = [source.location for source in self.sources if source.location]
-        if len(set(paths)) < len(paths):
-            twice = next(path for path in paths if paths.count(path) > 1)
-            raise InputError(f"{twice} is given twice. Name each input once.")
-        labels = source_names([str(source.location or "adata") for source in self.sources])
-        sizes = [source.cells for source in self.sources]
-        self.names = CellNames(tuple(source.obs for source in self.sources), sizes, labels)
-        if len(self) > MOST_CELLS:
-            raise InputError(f"The input has {len(self):,} cells; the limit is {MOST_CELLS:,}.")
-
-    def __len__(self) -> int:
-        return len(self.names)
-
-    def __str__(self) -> str:
-        return str(self.sources[0]) if len(self.sources) == 1 else "The input"
-
-    @cached_property
-    def _own_columns(self) -> list[str]:
-        return list(dict.fromkeys(key for source in self.sources for key in source.obs.columns))
-
-    @property
-    def source_column(self) -> str | None:
-        if len(self.sources) == 1:
-            return None
-        return f"{SOURCE}_file" if SOURCE in self._own_columns else SOURCE
-
-    @property
-    def columns(self) -> list[str]:
-        return [*self._own_columns, *filter(None, [self.source_column])]
-
-    def source_numbers(self) -> np.ndarray:
-        return np.arange(len(self.sources), dtype=np.int32).repeat(self.names.sizes)
-
-    def column(self, key: str) -> pd.Series:
-        """One column over all cells. Text becomes categorical as it is read, to stay small."""
-        if key == self.source_column:
-            return pd.Series(pd.Categorical.from_codes(self.source_numbers(), self.names.sources))
-        if key not in self._own_columns:
-            raise unknown("obs column", key, self.columns, str(self))
-        chunks = []
-        for source in self.sources:
-            for low, high in ranges(0, source.cells, COLUMN_ROWS):
-                values = source.obs.column(key, low, high) if key in source.obs.columns else None
-                chunk = pd.Series(values, index=range(high - low))
-                chunks.append(chunk if chunk.dtype.kind in "iufb" else chunk.astype("category"))
-        if all(chunk.dtype == chunks[0].dtype for chunk in chunks):
-            return pd.concat(chunks, ignore_index=True)
-        if all(chunk.dtype.kind in "iuf" or chunk.isna().all() for chunk in chunks):
-            return pd.concat([chunk.astype(float) for chunk in chunks], ignore_index=True)
-        return pd.Series(pd.api.types.union_categoricals([as_labels(chunk) for chunk in chunks]))
-
-
-def as_labels(values: Any) -> pd.Categorical:
-    """Any column as text categories; 1.0 and 1 are one label, and empty text is missing."""
-    labels = pd.Categorical(values)
-    whole = [int(x) if isinstance(x, float) and x.is_integer() else x for x in labels.categories]
-    texts = pd.Series([str(x) or None for x in whole], dtype=object)
-    numbers, names = pd.factorize(texts)
-    codes = np.append(numbers, -1).astype(labels.codes.dtype)[labels.codes]
-    return pd.Categorical.from_codes(codes, pd.Index(names, dtype=object))
 
 
 def _column_moves(keep: np.ndarray, places: np.ndarray, genes: int) -> np.ndarray | None:
