@@ -5,6 +5,7 @@ first in its process, and its peer from when it has read the file.
 """
 
 import argparse
+import importlib
 import json
 import math
 import multiprocessing
@@ -83,13 +84,14 @@ def time_calls(path: str, lines: dict[str, list[str]]) -> dict[str, float]:
     from daskclust.app.cli import commands
 
     adata, seconds = anndata.read_h5ad(path), multiprocessing.SimpleQueue()
-    for name in dc.__all__:
+    for name in dc.__all__:  # imports are left out on both sides
         getattr(dc, name)
+    importlib.import_module("distributed")
 
     def call(name: str, *words: str) -> None:
         command = commands.commands[name]
         given = command.make_context(name, list(words)).params
-        given |= {key: adata for key in ("data", "reference") if key in given}
+        given |= {key: [adata] for key in ("data", "reference") if key in given}
         if name not in ("convert", "oversample", "reference", "report"):
             given.pop("output", None)
         start = time.perf_counter()
@@ -127,7 +129,7 @@ def time_input(path: Path, cases: list[str], peers: bool) -> pd.DataFrame:
             subprocess.check_call(["rm", "-rf", output])  # it may be of another kind
         cost = measure(*DASKCLUST, *words)
         table.loc[case, ["command", "peak_gb"]] = cost.seconds, cost.peak_gb
-    if path.suffix == ".h5ad":
+    if path.suffix == ".h5ad" and peers:
         calls = [sys.executable, __file__, "--calls", json.dumps([str(path), lines])]
         table["call"] = pd.Series(json.loads(subprocess.check_output(calls).splitlines()[-1]))
     table["peer"] = [CASES[case][1] for case in lines]

@@ -16,6 +16,7 @@ from daskclust.execution.progress import Reporter
 from daskclust.version import __version__
 
 FAN_IN = 8
+MOST_DRIVER_THREADS = 4
 POLL_SECONDS = 1.0
 
 
@@ -103,6 +104,17 @@ class Runner:
     def on_each_worker(self, function: Callable[..., Any], *arguments: Any) -> dict[str, Any]:
         """The answer or the error of each worker that is another process."""
         return {}
+
+    @property
+    def driver_threads(self) -> int:
+        from dask.system import CPU_COUNT
+
+        return min(self.threads, CPU_COUNT, MOST_DRIVER_THREADS)
+
+    def on_driver(self, function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
+        """Map in this process, over what is too quick or too large to be worth sending."""
+        with ThreadPoolExecutor(self.driver_threads, "daskclust-driver") as pool:
+            return list(pool.map(function, items))
 
     def _next_done(self, done: "queue.Queue[Any]") -> Any:
         while True:

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import sparse
 
-from daskclust.maths.jit import kernel
+from daskclust.maths.jit import kernel, summing_kernel
 
 FLOAT32_WHOLE = 2**24
 
@@ -104,15 +104,20 @@ def with_values(block: sparse.csr_matrix, values: np.ndarray) -> sparse.csr_matr
     return sparse.csr_matrix((values, block.indices, block.indptr), block.shape)
 
 
+@summing_kernel
+def sum_of(values: np.ndarray) -> float:
+    total = 0.0
+    for at in range(len(values)):
+        total += values[at]
+    return total
+
+
 @kernel
 def _scale_rows(data: np.ndarray, indptr: np.ndarray, total: float) -> np.ndarray:
     scaled = np.empty(len(data), np.float32)
     for cell in range(len(indptr) - 1):
         values, out = data[indptr[cell] : indptr[cell + 1]], scaled[indptr[cell] : indptr[cell + 1]]
-        depth = 0.0
-        for value in values:
-            depth += value
-        factor = total / depth
+        factor = total / sum_of(values)
         for at in range(len(values)):
             out[at] = values[at] * factor
     return scaled

@@ -1,13 +1,15 @@
 """The signal subspace: a random projection of a sample, sharpened by power iterations."""
 
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from daskclust.maths.counts import scale_to_total, with_values
+from daskclust.maths.counts import scale_to_total
 from daskclust.maths.products import multiply, multiply_transposed
-from daskclust.maths.totals import group_totals
+from daskclust.maths.totals import column_moments
 
 POWER_ITERATIONS = 3
 SPARE_DIRECTIONS = 14
@@ -52,30 +54,37 @@ def _orthonormal(columns: np.ndarray) -> np.ndarray:
 
 
 def leading_directions(
-    rows: sparse.csr_matrix, count: int, of_counts: bool, rng: np.random.Generator
+    bands: Sequence[sparse.csr_matrix],
+    count: int,
+    of_counts: bool,
+    rng: np.random.Generator,
+    each: Callable[[Callable[[Any], Any], Sequence[Any]], Iterable[Any]] = map,
 ) -> tuple[Projection, np.ndarray, np.ndarray]:
     """The projection on up to `count` principal directions, their variances, and the rows' scores.
 
-    Each gene is divided by the square root of its standard deviation: full scaling gives noisy
-    rare genes too much say, and none gives rare types too little.
+    The rows come in bands, which `each` may map over in parallel. Each gene is divided by the
+    square root of its standard deviation: full scaling gives noisy rare genes too much say, and
+    none gives rare types too little.
     """
-    rows = root_shares(rows) if of_counts else with_values(rows, rows.data.astype(np.float32))
-    (cells, genes), everyone = rows.shape, np.zeros(rows.shape[0], np.int64)
-    mean = group_totals(rows, everyone, 1)[0] / cells
+    cells, genes = sum(band.shape[0] for band in bands), bands[0].shape[1]
+    bands = list(each(root_shares if of_counts else lambda band: band.astype(np.float32), bands))
+    mean, squares = np.sum(list(each(column_moments, bands)), axis=0) / cells
     scale = np.ones((genes, 1), np.float32)
     if of_counts:
-        variance = group_totals(with_values(rows, rows.data**2), everyone, 1)[0] / cells - mean**2
+        variance = squares - mean**2
         scale[:, 0] = (variance > 1e-12) * np.maximum(variance, 1e-12) ** -0.25
     mean = mean.astype(np.float32)
 
-    def scores_on(basis: np.ndarray) -> np.ndarray:
-        return multiply(rows, basis * scale) - mean @ (basis * scale)
+    def scores_of(band: sparse.csr_matrix) -> np.ndarray:
+        return multiply(band, basis * scale) - mean @ (basis * scale)
+
+    def sharpened(band: sparse.csr_matrix) -> np.ndarray:
+        return multiply_transposed(band, scores_of(band))  # centred scores need no centred rows
 
     basis = rng.standard_normal((genes, min(count + SPARE_DIRECTIONS, genes)), np.float32)
     for _ in range(POWER_ITERATIONS):
-        # The scores are centred, so the rows need not be.
-        basis = _orthonormal(multiply_transposed(rows, scores_on(basis)) * scale)
-    scores = scores_on(basis)
+        basis = _orthonormal(sum(each(sharpened, bands)) * scale)
+    scores = np.concatenate(list(each(scores_of, bands)))
     variances, rotation = np.linalg.eigh((scores.T @ scores).astype(float) / cells)
     count = max(1, min(count, genes, cells - 1))
     variances, rotation = variances[::-1][:count].clip(0), rotation[:, ::-1][:, :count].astype("f4")

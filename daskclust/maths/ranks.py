@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse, special
 
+from daskclust.maths.counts import sum_of
 from daskclust.maths.jit import kernel
 
 DROPPED_BITS = 18  # of float32's 23, which leaves 32 bins a doubling
@@ -20,9 +21,7 @@ RANK, DETECTED, SHARE, TOTAL = range(4)
 
 @kernel
 def _shares_and_bins(values: np.ndarray, shares: np.ndarray, bins: np.ndarray) -> None:
-    depth = 0.0
-    for value in values:
-        depth += value
+    depth = sum_of(values)
     for at in range(len(values)):
         shares[at] = values[at] / depth
     bits = shares.view(np.int32)

@@ -34,6 +34,20 @@ def group_totals(block: sparse.csr_matrix, groups: np.ndarray, count: int) -> np
     return sums
 
 
+@kernel
+def _column_moments(data: np.ndarray, indices: np.ndarray, columns: int) -> np.ndarray:
+    moments = np.zeros((2, columns))
+    for at in range(len(data)):
+        moments[0, np.uint32(indices[at])] += data[at]
+        moments[1, np.uint32(indices[at])] += np.float64(data[at]) ** 2
+    return moments
+
+
+def column_moments(block: sparse.csr_matrix) -> np.ndarray:
+    """Each column's sum, and its sum of squares."""
+    return _column_moments(block.data, block.indices, block.shape[1])
+
+
 class GroupTotals:
     """Sums by group over a span of cells: dense while that is small, and sparse beyond."""
 

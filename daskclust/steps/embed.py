@@ -19,7 +19,7 @@ MOST_GIVEN_DIRECTIONS = 128
 CELLS_PER_BATCH = 60
 MOST_CORRECTION_CELLS = 120_000
 CORRECTION_CLUSTERS = 100
-TAKE_CELLS = 2500
+BAND_CELLS = 2500
 
 
 @dataclass(frozen=True)
@@ -81,23 +81,34 @@ class _ScoreRows:
         return self.embedding.scores([self.features.take(ranks)], batches)
 
 
+def _bands(ranks: np.ndarray) -> list[np.ndarray]:
+    return [ranks[span.start : span.stop] for span in even_spans(0, len(ranks), BAND_CELLS)]
+
+
+def sample_directions(
+    run: Run, cells: Kept, ranks: np.ndarray, count: int, rng: np.random.Generator
+) -> tuple[Projection, np.ndarray]:
+    """The leading directions of these cells, and their variances."""
+    each = run.runner.on_driver
+    bands = each(cells.features.take, _bands(ranks))
+    return leading_directions(bands, count, cells.are_counts, rng, each)[:2]
+
+
 def sample_scores(
     run: Run, label: str, cells: Kept, embedding: Embedding, ranks: np.ndarray
 ) -> np.ndarray:
-    chunks = [ranks[span.start : span.stop] for span in even_spans(0, len(ranks), TAKE_CELLS)]
-    items = [(chunk, cells.batches_of(chunk)) for chunk in chunks]
+    items = [(band, cells.batches_of(band)) for band in _bands(ranks)]
     return np.concatenate(run.map(label, _ScoreRows(cells.features, embedding), items))
 
 
 def fit_embedding(run: Run, cells: Kept) -> Embedding:
     rng = run.stream("embedding")
     sample = draw_sample(cells.distinct, SAMPLE_CELLS, rng)
-    rows = cells.features.take(sample)
     if cells.are_counts:
-        projection, variances, _ = leading_directions(rows, DIRECTIONS, True, rng)
-        embedding = Embedding(projection.scaled(signal_weights(variances, rows.shape[1])))
+        projection, variances = sample_directions(run, cells, sample, DIRECTIONS, rng)
+        embedding = Embedding(projection.scaled(signal_weights(variances, cells.features.shape[1])))
     else:
-        projection, variances, _ = leading_directions(rows, MOST_GIVEN_DIRECTIONS, False, rng)
+        projection, variances = sample_directions(run, cells, sample, MOST_GIVEN_DIRECTIONS, rng)
         embedding = Embedding(projection, lift=float(np.sqrt(variances.sum())))
     if cells.batches is None:
         return embedding

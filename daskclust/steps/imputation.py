@@ -7,13 +7,19 @@ from scipy import sparse
 
 from daskclust.errors import InputError
 from daskclust.maths.counts import sparsify
-from daskclust.maths.embedding import leading_directions
 from daskclust.maths.entropy import Shrinkage
 from daskclust.maths.neighbours import smoothing_operator
 from daskclust.maths.products import multiply
 from daskclust.maths.rows import group_sums
 from daskclust.steps.copying import copy_genes, row_store
-from daskclust.steps.embed import SAMPLE_CELLS, Embedding, Kept, draw_sample, sample_scores
+from daskclust.steps.embed import (
+    SAMPLE_CELLS,
+    Embedding,
+    Kept,
+    draw_sample,
+    sample_directions,
+    sample_scores,
+)
 from daskclust.steps.neighbours import find_neighbours
 from daskclust.steps.run import Run, Span, even_spans, per_span
 from daskclust.steps.selection import scec_genes
@@ -113,9 +119,9 @@ def smooth(
         None,
     )
     rng = run.stream("imputation")
-    sample = kept.features.take(draw_sample(kept.distinct, SAMPLE_CELLS, rng))
+    sample = draw_sample(kept.distinct, SAMPLE_CELLS, rng)
     projection = run.remember(
-        "Components", lambda: leading_directions(sample, COMPONENTS, True, rng)[0]
+        "Components", lambda: sample_directions(run, kept, sample, COMPONENTS, rng)[0]
     )
     scores = sample_scores(run, "Placing cells", kept, Embedding(projection), np.arange(cells))
     operator = smoothing_operator(find_neighbours(run, scores, NEIGHBOURS, "Linking cells"))

@@ -44,7 +44,7 @@ class _Place:
         return placed
 
 
-def _tsne(features: np.ndarray, seed: int) -> np.ndarray:
+def _tsne(features: np.ndarray, seed: int, threads: int) -> np.ndarray:
     if len(features) < 5 or not np.ptp(features, axis=0).any():
         return np.column_stack([np.arange(len(features)), np.zeros(len(features))]).astype(
             np.float32
@@ -54,7 +54,10 @@ def _tsne(features: np.ndarray, seed: int) -> np.ndarray:
     perplexity = min(30, (len(features) - 1) / 3)
     model = TSNE(
         perplexity=perplexity,
-        n_iter=350,
+        early_exaggeration_iter=100,
+        n_iter=250,
+        theta=0.8,  # with these three, neighbours are kept as well as by default, in far less time
+        n_jobs=threads,
         neighbors="exact",
         negative_gradient_method="bh",
         random_state=seed,
@@ -80,7 +83,7 @@ def lay_out(
         features = np.hstack(
             [weight * features, (members - members.mean(axis=0)) / members.std(axis=0).clip(1e-6)]
         )
-    positions = run.remember("t-SNE", lambda: _tsne(features, run.seed))
+    positions = run.remember("t-SNE", lambda: _tsne(features, run.seed, run.runner.driver_threads))
     if len(drawn) == len(rows):
         return positions
     groups = np.zeros_like(labels) if weight is None else labels

@@ -97,7 +97,7 @@ def _fit(
     rng = run.stream("mapping")
     # The directions come from both, so that a type which the reference lacks has room of its own.
     projection, variances, scores = leading_directions(
-        sparse.vstack([known, query], "csr"), DIRECTIONS, True, rng
+        [known, query], DIRECTIONS, True, rng, run.runner.on_driver
     )
     scale = np.float32(1 / np.sqrt(max(variances.sum(), 1e-30)))
     known_scores, scores = np.split(scores * scale, [len(labels)])

@@ -36,7 +36,7 @@ class _FitSplit:
 
     def __call__(self, cluster: int, ranks: np.ndarray, batches: np.ndarray | None) -> Split | None:
         rng, rows = stream(self.seed, "splitting", cluster), self.features.take(ranks)
-        projection, variances, scores = leading_directions(rows, DIRECTIONS, self.are_counts, rng)
+        projection, variances, scores = leading_directions([rows], DIRECTIONS, self.are_counts, rng)
         width = signal_count(variances, len(ranks), rows.shape[1])
         if width == 0:
             return None

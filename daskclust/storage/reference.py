@@ -1,6 +1,7 @@
 """A reference for `map`, and its file: an .npz of plain arrays, with no pickle."""
 
 from dataclasses import dataclass
+from zipfile import ZIP_DEFLATED, ZipFile
 
 import numpy as np
 from scipy import sparse
@@ -31,16 +32,19 @@ class Reference:
     def save(self, output: Output) -> None:
         arrays = {name: getattr(self, name) for name in _PLAIN}
         arrays = {name: x.astype(str) if x.dtype == object else x for name, x in arrays.items()}
+        steps = np.diff(self.sample.indices, prepend=np.int32(0))  # they compress far better
         arrays |= {
             _VERSION_KEY: FORMAT_VERSION,
             "are_counts": self.are_counts,
             "values": self.sample.data.astype(narrowest_dtype(self.sample.data)),
-            # Steps compress far better than positions.
-            "gene_steps": np.diff(self.sample.indices, prepend=np.int32(0)),
+            "gene_steps": steps.astype(np.int16 if len(self.ids) < 2**15 else np.int32),
             "indptr": self.sample.indptr,
         }
-        with output.file() as path, open(path, "wb") as file:
-            np.savez_compressed(file, allow_pickle=False, **arrays)
+        # np.savez_compressed has only zlib's default level, which takes several times as long.
+        with output.file() as path, ZipFile(path, "w", ZIP_DEFLATED, compresslevel=1) as archive:
+            for name, values in arrays.items():
+                with archive.open(f"{name}.npy", "w", force_zip64=True) as file:
+                    np.save(file, values, allow_pickle=False)
 
     @classmethod
     def load(cls, location: Location) -> "Reference":

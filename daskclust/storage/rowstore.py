@@ -12,6 +12,7 @@ import numpy as np
 from scipy import sparse
 
 from daskclust.maths.counts import exact_floats, narrowest_dtype
+from daskclust.maths.jit import kernel
 from daskclust.storage.location import Location
 from daskclust.storage.matrix import (
     PIECE_NONZEROS,
@@ -31,6 +32,18 @@ class Part:
     record: np.dtype
 
 
+@kernel
+def _pack(genes: np.ndarray, values: np.ndarray, records: np.ndarray) -> None:
+    for at in range(len(records)):
+        records[at].gene, records[at].value = genes[at], values[at]
+
+
+@kernel
+def _unpack(records: np.ndarray, genes: np.ndarray, values: np.ndarray) -> None:
+    for at in range(len(records)):
+        genes[at], values[at] = records[at].gene, records[at].value
+
+
 def write_part(root: Location, key: str, start: int, *pieces: sparse.csr_matrix) -> Part:
     gene_type = np.uint16 if pieces[0].shape[1] <= 2**16 else np.int32
     value_type = np.result_type(*{narrowest_dtype(piece.data) for piece in pieces})
@@ -41,7 +54,7 @@ def write_part(root: Location, key: str, start: int, *pieces: sparse.csr_matrix)
 
     def packed(piece: sparse.csr_matrix) -> np.ndarray:
         records = np.empty(piece.nnz, record)
-        records["gene"], records["value"] = piece.indices, piece.data
+        _pack(piece.indices, piece.data, records)
         return records.view(np.uint8)
 
     (root / key).write(itertools.chain([indptr.view(np.uint8)], map(packed, pieces)))
@@ -115,7 +128,7 @@ class RowStore:
     def _records(self, part: Part, starts: np.ndarray, stops: np.ndarray) -> np.ndarray:
         starts, stops = starts[stops > starts], stops[stops > starts]
         if len(starts) == 0:
-            return np.empty(0, part.record)
+            return np.frombuffer(b"", part.record)
         gaps = starts[1:] != stops[:-1]
         runs = starts[np.r_[True, gaps]], stops[np.r_[gaps, True]]
         header = (part.stop - part.start + 1) * OFFSET_BYTES
@@ -127,9 +140,8 @@ class RowStore:
             chunk["value"].itemsize > 2 and chunk["value"].dtype != "f4" for chunk in records
         )
         values, genes = np.empty(indptr[-1], "f8" if wide else "f4"), np.empty(indptr[-1], np.int32)
-        if records:
-            np.concatenate([chunk["value"] for chunk in records], out=values)
-            np.concatenate([chunk["gene"] for chunk in records], out=genes)
+        for chunk, start in zip(records, itertools.accumulate(map(len, records), initial=0)):
+            _unpack(chunk, genes[start:], values[start:])
         arrays = exact_floats(values), genes, indptr.astype(np.int32)
         return sparse.csr_matrix(arrays, (len(indptr) - 1, self.shape[1]))
 
