@@ -38,16 +38,26 @@ def narrowest_dtype(values: np.ndarray) -> np.dtype:
     return values.dtype if beyond_word else np.dtype(np.uint16 if beyond_byte else np.uint8)
 
 
+@kernel
+def _sparsify(dense: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    room = 1
+    for value in dense.ravel():
+        room += value != 0
+    values, columns = np.empty(room, dense.dtype), np.empty(room, np.int32)
+    offsets, used = np.zeros(len(dense) + 1, np.int32), np.uint64(0)
+    for number in range(len(dense)):
+        row = dense[number]
+        for column in range(len(row)):
+            values[used], columns[used] = row[column], column
+            used += np.uint64(row[column] != 0)  # no branch: it would be mispredicted
+        offsets[number + 1] = used
+    return values[:used], columns[:used], offsets
+
+
 def sparsify(dense: np.ndarray) -> sparse.csr_matrix:
-    """As csr_matrix(dense), several times as fast."""
-    dense = dense.astype(
-        np.float32 if dense.dtype == np.float16 else dense.dtype.newbyteorder("="), copy=False
-    )
-    present = dense != 0
-    places = np.flatnonzero(present)
-    indptr = np.searchsorted(places, np.arange(len(dense) + 1) * dense.shape[1])
-    columns = places - (np.arange(len(dense)) * dense.shape[1]).repeat(np.diff(indptr))
-    return sparse.csr_matrix((dense.ravel()[places], columns, indptr), dense.shape)
+    """As csr_matrix(dense), many times as fast."""
+    dtype = np.float32 if dense.dtype == np.float16 else dense.dtype.newbyteorder("=")
+    return sparse.csr_matrix(_sparsify(np.ascontiguousarray(dense, dtype)), dense.shape)
 
 
 @kernel

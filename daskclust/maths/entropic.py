@@ -1,6 +1,7 @@
 """scEC's clustering: the partition of cells with the highest inter-cluster heterogeneity H_S."""
 
 from dataclasses import dataclass
+from typing import TypeAlias
 
 import numpy as np
 from scipy import sparse
@@ -16,6 +17,8 @@ SETTLED = 1e-3  # the share of cells that may still be moving
 WEIGHT_BOUND = 3.0
 POLISH_STEPS = 40
 SPLIT_STARTS = 3
+DENSE_SHARE = 0.4  # of nonzeros, as after imputation, above which BLAS is quicker
+Rows: TypeAlias = sparse.csr_matrix | np.ndarray
 
 
 @dataclass(frozen=True)
@@ -62,17 +65,17 @@ class Objective:
     def value(self, groups: Groups) -> float:
         return float(self.terms(groups).sum())
 
-    def gains(
-        self, counts: sparse.csr_matrix, groups: Groups, dtype: type = np.float64
-    ) -> np.ndarray:
+    def gains(self, counts: Rows, groups: Groups, dtype: type = np.float64) -> np.ndarray:
         """The gradient of H_S in each membership, less a term that is the same for all clusters."""
         _, rates = self._rates(groups)
         logs = np.log(rates * self.shrinkage.cells) * self.weights
         base = logs @ self.shrinkage.floor - rates @ self.weights
         base[groups.sizes + self.fixed_sizes == 0] = -1e30
-        return multiply(counts, (logs * self.shrinkage.slope).T.astype(dtype)) + base
+        slopes = (logs * self.shrinkage.slope).T.astype(dtype)
+        gains = counts @ slopes if isinstance(counts, np.ndarray) else multiply(counts, slopes)
+        return gains + base
 
-    def best_clusters(self, counts: sparse.csr_matrix, groups: Groups) -> np.ndarray:
+    def best_clusters(self, counts: Rows, groups: Groups) -> np.ndarray:
         """For fixed rates each cell chooses alone, and H_S cannot fall."""
         return self.gains(counts, groups, np.float32).argmax(axis=1)
 
@@ -90,8 +93,10 @@ def alternate(
     objective: Objective, counts: sparse.csr_matrix, labels: np.ndarray, count: int
 ) -> np.ndarray:
     """Alternate rates and assignments. A cluster that would be emptied keeps its cells."""
+    full = counts.nnz > DENSE_SHARE * counts.shape[0] * counts.shape[1]
+    rows = counts.toarray() if full else counts
     for _ in range(MOST_ROUNDS):
-        best = objective.best_clusters(counts, Groups.of(counts, labels, count))
+        best = objective.best_clusters(rows, Groups.of(counts, labels, count))
         best = np.where(np.bincount(best, minlength=count)[labels] == 0, labels, best)
         moved = np.count_nonzero(best != labels)
         if len(np.unique(best)) < len(np.unique(labels)):

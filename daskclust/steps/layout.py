@@ -1,11 +1,14 @@
 """SHARP's t-SNE: fitted on a sample that keeps rare clusters; the workers place the other cells."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from daskclust.maths.neighbours import nearest_neighbours
 from daskclust.maths.rows import members_by_group, sample_per_group
+from daskclust.maths.tsne import NEIGHBOURS, fit_tsne
+from daskclust.steps.neighbours import find_neighbours
 from daskclust.steps.run import Run, Span, per_span
 from daskclust.storage.dense import DenseRows, read_rows
 
@@ -44,27 +47,6 @@ class _Place:
         return placed
 
 
-def _tsne(features: np.ndarray, seed: int, threads: int) -> np.ndarray:
-    if len(features) < 5 or not np.ptp(features, axis=0).any():
-        return np.column_stack([np.arange(len(features)), np.zeros(len(features))]).astype(
-            np.float32
-        )
-    from openTSNE import TSNE
-
-    perplexity = min(30, (len(features) - 1) / 3)
-    model = TSNE(
-        perplexity=perplexity,
-        early_exaggeration_iter=100,
-        n_iter=250,
-        theta=0.8,  # with these three, neighbours are kept as well as by default, in far less time
-        n_jobs=threads,
-        neighbors="exact",
-        negative_gradient_method="bh",
-        random_state=seed,
-    )
-    return np.asarray(model.fit(features), np.float32)
-
-
 def lay_out(
     run: Run, embedded: DenseRows, rows: np.ndarray, labels: np.ndarray, weight: float | None
 ) -> np.ndarray:
@@ -83,7 +65,9 @@ def lay_out(
         features = np.hstack(
             [weight * features, (members - members.mean(axis=0)) / members.std(axis=0).clip(1e-6)]
         )
-    positions = run.remember("t-SNE", lambda: _tsne(features, run.seed, run.runner.driver_threads))
+    neighbours = find_neighbours(run, features, NEIGHBOURS)
+    fit = partial(fit_tsne, features, neighbours, run.seed, run.runner.driver_threads)
+    positions = run.remember("t-SNE", fit)
     if len(drawn) == len(rows):
         return positions
     groups = np.zeros_like(labels) if weight is None else labels

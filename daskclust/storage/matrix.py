@@ -46,12 +46,16 @@ class ScatteredMatrix(StagedMatrix, Protocol):
 Matrix = RowMatrix | StagedMatrix
 
 
+def _require_numbers(dtype: np.dtype, origin: object) -> None:
+    if dtype.kind not in "iufb" or dtype.itemsize > 8:
+        raise InputError(f"The matrix of {origin} holds {dtype} values, not counts.")
+
+
 def clean_csr(
     data: np.ndarray, indices: np.ndarray, indptr: np.ndarray, columns: int, origin: object
 ) -> sparse.csr_matrix:
     """Sorted, summed and free of stored zeros, so that layout never shows in a result."""
-    if data.dtype.kind not in "iufb":
-        raise InputError(f"The matrix of {origin} holds {data.dtype} values, not counts.")
+    _require_numbers(data.dtype, origin)
     if len(data) != len(indices) or indptr[-1] != len(data) or (np.diff(indptr) < 0).any():
         raise InputError(f"The matrix of {origin} is damaged: its arrays disagree. Save it again.")
     if indices.dtype.itemsize > 4 and len(indices):
@@ -78,6 +82,7 @@ def clean_csr(
 
 def cleaned(rows: Any, origin: object) -> sparse.csr_matrix:
     """`clean_csr` of a dense array or of any SciPy sparse matrix."""
+    _require_numbers(rows.dtype, origin)
     rows = rows.tocsr() if sparse.issparse(rows) else sparsify(np.asarray(rows))
     return clean_csr(rows.data, rows.indices, rows.indptr, rows.shape[1], origin)
 

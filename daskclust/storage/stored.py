@@ -1,7 +1,7 @@
 """Matrices in an HDF5 file or a Zarr store."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from scipy import sparse
@@ -16,12 +16,12 @@ class Stored:
     path: str
     shape: tuple[int, int]
     nonzeros: int
+    # From threads. h5py holds one lock while it decompresses.
+    reads_in_parallel: bool = field(default=False, kw_only=True)
 
 
 @dataclass(frozen=True)
 class StoredCsr(Stored):
-    reads_in_parallel: bool = False  # h5py holds one lock while it decompresses
-
     def pieces(self, start: int, stop: int) -> Iterator[sparse.csr_matrix]:
         with self.container.open() as root:
             group, origin = root[self.path], self.container.location

@@ -22,10 +22,15 @@ from daskclust.storage.workstore import digest
 
 def stored_matrix(container: Container, root: Any, path: str) -> tuple[Matrix, str]:
     node = root[path]
+
+    def stored(kind: Any, shape: tuple[int, int], values: Any) -> Matrix:
+        parallel = container.location.is_local and getattr(values, "compression", None) is None
+        return kind(container, path, shape, int(values.size), reads_in_parallel=parallel)
+
     if not is_group(node):
         if node.ndim != 2:
             raise InputError(f"{path} in {container.location} is not a matrix.")
-        return StoredDense(container, path, node.shape, int(node.size)), container.stamp(node)
+        return stored(StoredDense, node.shape, node), container.stamp(node)
     layout = as_text([node.attrs.get("encoding-type", node.attrs.get("h5sparse_format", ""))])[0]
     if not layout.startswith(("csr", "csc")):
         raise InputError(f"{path} in {container.location} is not a dense, CSR or CSC matrix.")
@@ -41,10 +46,8 @@ def stored_matrix(container: Container, root: Any, path: str) -> tuple[Matrix, s
         stamp += digest(lengths)
         if lengths.min() < 0 or lengths.max() > cells + genes - rows or lengths[-1]:
             container.stamp(indptr)
-    if layout.startswith("csc"):
-        return StoredCsc(container, path, (cells, genes), nonzeros), stamp
-    parallel = container.location.is_local and getattr(node["data"], "compression", None) is None
-    return StoredCsr(container, path, (cells, genes), nonzeros, parallel), stamp
+    kind = StoredCsr if layout.startswith("csr") else StoredCsc
+    return stored(kind, (cells, genes), node["data"]), stamp
 
 
 def read_frame(table: Table, rows: int) -> pd.DataFrame:
