@@ -41,15 +41,40 @@ def _weighted_overlaps(clusters: np.ndarray, weights: np.ndarray, count: int) ->
     return overlaps
 
 
+@kernel
+def _cell_weights(clusters: np.ndarray, overlaps: np.ndarray) -> np.ndarray:
+    """The more the projections differ on a cell's companions, the more it weighs."""
+    (cells, projections), weights = clusters.shape, np.empty(len(clusters))
+    for cell in range(cells):
+        shared = squared = 0.0
+        for first in clusters[cell]:
+            shared += overlaps[first, first]
+            for second in clusters[cell]:
+                squared += overlaps[first, second]
+        variance = shared / projections - squared / projections**2
+        weights[cell] = (4 / cells * variance + WEIGHT_FLOOR) / (1 + WEIGHT_FLOOR)
+    return weights
+
+
 def _cluster_similarity(clusters: np.ndarray) -> np.ndarray:
     """Weighted Jaccard similarity, from overlaps alone: no cells-by-cells matrix is made."""
-    (cells, projections), count = clusters.shape, clusters.max() + 1
-    overlaps = _weighted_overlaps(clusters, np.ones(cells), count)
-    shared = overlaps.diagonal()[clusters].sum(axis=1) / projections
-    squared = overlaps[clusters[:, :, None], clusters[:, None, :]].sum(axis=(1, 2)) / projections**2
-    weights = (4 / cells * (shared - squared) + WEIGHT_FLOOR) / (1 + WEIGHT_FLOOR)
+    count = clusters.max() + 1
+    weights = _cell_weights(clusters, _weighted_overlaps(clusters, np.ones(len(clusters)), count))
     both = _weighted_overlaps(clusters, weights, count)
     return both / (both.diagonal()[:, None] + both.diagonal() - both)
+
+
+@kernel
+def _count_votes(votes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    winners, support = np.zeros(len(votes), np.int64), np.zeros(len(votes), np.int64)
+    for cell in range(len(votes)):
+        for choice in votes[cell]:
+            agreeing = 0
+            for vote in votes[cell]:
+                agreeing += vote == choice
+            if agreeing > support[cell] or (agreeing == support[cell] and choice < winners[cell]):
+                winners[cell], support[cell] = choice, agreeing
+    return winners, support
 
 
 def wmetac(
@@ -64,10 +89,8 @@ def wmetac(
     clusters = np.column_stack(numbered) + offsets
     similarity = _cluster_similarity(clusters)
     votes = _cut_similarity(similarity, similarity, count, fewest, most)[clusters]
-    votes.sort(axis=1)
-    support = (votes[:, :, None] == votes[:, None, :]).sum(axis=2)
-    winners = votes[np.arange(len(votes)), support.argmax(axis=1)]
-    return number_by_appearance(winners), support.max(axis=1) / len(numbered)
+    winners, support = _count_votes(votes)
+    return number_by_appearance(winners), support / len(numbered)
 
 
 def smetac(centroids: np.ndarray, fewest: int = 2, most: int = 40) -> tuple[np.ndarray, int]:

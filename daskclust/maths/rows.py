@@ -3,6 +3,8 @@
 import numpy as np
 from scipy import sparse
 
+from daskclust.maths.jit import kernel, summing_kernel
+
 TILE_ROWS = 1024  # keeps a rows-by-centres product in the cache
 
 
@@ -12,9 +14,22 @@ def unit_rows(rows: np.ndarray) -> np.ndarray:
     return rows / np.where(lengths > 0, lengths, 1)[:, None]
 
 
+@summing_kernel
 def standardise_rows(rows: np.ndarray) -> np.ndarray:
-    """Rows whose dot products are Pearson correlations."""
-    return unit_rows(rows - rows.mean(axis=1, keepdims=True))
+    """Rows whose dot products are Pearson correlations; a constant row becomes zeros."""
+    standard = np.empty(rows.shape, rows.dtype)
+    for number in range(len(rows)):
+        row, out, total, squares = rows[number], standard[number], 0.0, 0.0
+        for at in range(len(row)):
+            total += row[at]
+        mean = total / len(row)
+        for at in range(len(row)):
+            out[at] = row[at] - mean
+            squares += np.float64(out[at]) ** 2
+        factor = squares**-0.5 if squares > 0 else 0.0
+        for at in range(len(row)):
+            out[at] *= factor
+    return standard
 
 
 def indicator(labels: np.ndarray, count: int, dtype: type = np.float64) -> sparse.csc_matrix:
@@ -32,10 +47,16 @@ def group_means(rows: np.ndarray, labels: np.ndarray, count: int) -> np.ndarray:
     return group_sums(rows, labels, count) / sizes[:, None].astype(rows.dtype)
 
 
+@kernel
 def number_by_appearance(labels: np.ndarray) -> np.ndarray:
-    """The same partition, numbered from 0 in order of first appearance."""
-    _, first, inverse = np.unique(labels, return_index=True, return_inverse=True)
-    return np.argsort(np.argsort(first))[inverse]
+    """The same partition, numbered from 0 in order of first appearance. No label is negative."""
+    numbers, numbered, used = np.full(labels.max() + 1, -1), np.empty(len(labels), np.int64), 0
+    for at in range(len(labels)):
+        if numbers[labels[at]] < 0:
+            numbers[labels[at]] = used
+            used += 1
+        numbered[at] = numbers[labels[at]]
+    return numbered
 
 
 def squared_distances(rows: np.ndarray, centres: np.ndarray) -> np.ndarray:

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from daskclust.maths.jit import kernel
-from daskclust.maths.rows import group_sums, indicator, standardise_rows
+from daskclust.maths.rows import group_sums, indicator, number_by_appearance, standardise_rows
 
 WEAK_SILHOUETTE = 0.35
 HEIGHT_JUMP = 2
@@ -41,13 +41,7 @@ def _cut(merges: np.ndarray, count: int) -> np.ndarray:
     top = np.arange(2 * size - 1)
     for step in range(size - count - 1, -1, -1):
         top[merges[step, 0]] = top[merges[step, 1]] = top[size + step]
-    number, labels, used = np.full(2 * size - 1, -1), np.empty(size, np.int64), 0
-    for leaf in range(size):
-        if number[top[leaf]] < 0:
-            number[top[leaf]] = used
-            used += 1
-        labels[leaf] = number[top[leaf]]
-    return labels
+    return number_by_appearance(top[:size])
 
 
 def cut_tree(tree: np.ndarray, count: int) -> np.ndarray:

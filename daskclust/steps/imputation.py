@@ -148,13 +148,15 @@ class _SmoothRows:
     features: RowStore
 
     def __call__(self, span: Span, operator: sparse.csr_matrix) -> list[Part]:
+        needed, places = np.unique(operator.indices, return_inverse=True)
+        weights = sparse.csr_matrix(
+            (operator.data, places, operator.indptr), (operator.shape[0], len(needed))
+        )
+        neighbours = self.features.take(needed)
+
         def smoothed(block: Span) -> sparse.csr_matrix:
-            weights = operator[block.start - span.start : block.stop - span.start]
-            needed, places = np.unique(weights.indices, return_inverse=True)
-            weights = sparse.csr_matrix(
-                (weights.data, places, weights.indptr), (weights.shape[0], len(needed))
-            )
-            return sparsify((weights @ self.features.take(needed)).toarray().astype(np.float32))
+            own = weights[block.start - span.start : block.stop - span.start]
+            return sparsify((own @ neighbours).toarray().astype(np.float32))
 
         return write_parts(self.features.root, "smoothed", span.start, map(smoothed, span.blocks()))
 

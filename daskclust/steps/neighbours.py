@@ -3,24 +3,31 @@
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.spatial import KDTree
 
 from daskclust.maths.neighbours import nearest_neighbours
 from daskclust.steps.run import Run, Span, even_spans
 
 QUERY_CELLS = 3000
+TREE_CELLS, TREE_WIDTH = 30_000, 12  # for more cells in few directions, a tree beats all pairs
 
 
 @dataclass(frozen=True)
 class _Neighbours:
     rows: np.ndarray
     count: int
+    tree: KDTree | None
 
     def __call__(self, span: Span) -> np.ndarray:
-        return nearest_neighbours(self.rows[span.start : span.stop], self.rows, self.count)
+        queries = self.rows[span.start : span.stop]
+        if self.tree is None:
+            return nearest_neighbours(queries, self.rows, self.count)
+        return self.tree.query(queries, self.count)[1].astype(np.int32)
 
 
 def find_neighbours(
     run: Run, rows: np.ndarray, count: int, label: str = "Finding neighbours"
 ) -> np.ndarray:
     items = [(span,) for span in even_spans(0, len(rows), QUERY_CELLS)]
-    return np.concatenate(run.map(label, _Neighbours(rows, count), items))
+    tree = KDTree(rows, 64) if len(rows) > TREE_CELLS and rows.shape[1] <= TREE_WIDTH else None
+    return np.concatenate(run.map(label, _Neighbours(rows, count, tree), items))

@@ -150,9 +150,7 @@ def cluster_sharp(
         rows = standardise_rows(centroids.means.astype(float))
         tree, count = ward_tree(rows @ rows.T), k or min(len(rows), len(cells.distinct))
     else:
-        fewest = settings.min_clusters or (
-            int(np.clip(total // 10_000, 2, 10)) if total < 10**6 else 2
-        )
+        fewest = settings.min_clusters or int(np.clip(total // 10_000, 2, 10))
         tree, count = smetac(centroids.means, fewest, most)
     leaf_of_centroid, linkage = top_of_tree(tree, max(4 * count, MOST_BLOCK_CLUSTERS))
 
