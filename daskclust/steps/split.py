@@ -15,7 +15,8 @@ from daskclust.steps.run import Run, Span, per_span, stream
 from daskclust.storage.rowstore import RowStore
 
 ROUNDS = 3
-SAMPLE_CELLS = 3000
+# A large cluster is sampled more, or a subtype of a thousand cells would be a few dozen.
+SAMPLE_SHARE, SAMPLE_CELLS = 1 / 6, (3000, 9000)
 FEWEST_SAMPLED = 15  # of each leaf
 DIRECTIONS = 18
 CORRECTION_CLUSTERS = 10
@@ -87,7 +88,8 @@ def _fit_splits(
 ) -> dict[int, Split]:
     rng, labels = stream(run.seed, "sampling clusters", turn), leaves.labels[cells.distinct]
     sizes, clusters = np.bincount(labels, minlength=len(leaves.clusters)), leaves.clusters
-    shares = np.minimum(SAMPLE_CELLS / np.bincount(clusters, sizes).clip(1), 1)[clusters]
+    totals = np.bincount(clusters, sizes).clip(1)
+    shares = np.minimum((SAMPLE_SHARE * totals).clip(*SAMPLE_CELLS) / totals, 1)[clusters]
     quotas = np.maximum(np.ceil(shares * sizes), FEWEST_SAMPLED).astype(int) * ~tried[clusters]
     sample = cells.distinct[sample_per_group(labels, quotas[: labels.max() + 1], rng)]
     groups = [(c, sample[at]) for c, at in members_by_group(clusters[leaves.labels[sample]])]
