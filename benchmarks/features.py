@@ -15,7 +15,7 @@ import time
 from pathlib import Path
 
 import pandas as pd
-from measure import DASKCLUST, WORK, measure, peer, show, warm
+from measure import DASKCLUST, WORK, measure, peer, remove, show, warm
 from shapes import SHAPES, make
 
 ONE_READ = "read"
@@ -43,12 +43,13 @@ CASES = {
     "reference": ("reference INPUT --labels label -o o.npz", ONE_READ),
     "tsne": ("tsne r.zarr -o o.zarr", "scanpy_tsne"),
     "report": ("report INPUT --result r.zarr -o o.html", "scanpy_report"),
-    "convert": ("convert INPUT -o c.zarr", "scanpy_convert"),
-    "oversample": ("oversample INPUT --cells TWICE -o c.zarr", "scanpy_oversample"),
+    "convert": ("convert INPUT -o o.zarr", "scanpy_convert"),
+    "oversample": ("oversample INPUT --cells TWICE -o o.zarr", "scanpy_oversample"),
     "info": ("info INPUT", ONE_READ),
 }
+ONLY_WRITERS = ("convert", "oversample", "reference", "report")  # other calls return their result
 MOST_IMPUTED = 250_000
-PATIENCE = 1.5  # a peer is stopped at this many times the slowest case beside it
+PATIENCE = 1.2  # a peer is stopped at this many times the slowest case beside it
 
 
 def cell_count(path: Path) -> int:
@@ -73,7 +74,12 @@ def words_of(case: str, path: Path, cells: int) -> list[str]:
     if not path.suffix:  # sample folders have no obs but the one that names them
         known |= {"label": "source", "batch": "source"}
     words = [str(WORK / w) if "." in w else known.get(w, w) for w in CASES[case][0].split()]
-    return [*words, "--quiet", *["--overwrite"] * ("-o" in words)]
+    return [*words, "--quiet"]
+
+
+def clear_output(words: list[str]) -> None:
+    if "-o" in words:
+        remove(Path(words[words.index("-o") + 1]))
 
 
 def time_calls(path: str, lines: dict[str, list[str]]) -> dict[str, float]:
@@ -92,7 +98,7 @@ def time_calls(path: str, lines: dict[str, list[str]]) -> dict[str, float]:
         command = commands.commands[name]
         given = command.make_context(name, list(words)).params
         given |= {key: [adata] for key in ("data", "reference") if key in given}
-        if name not in ("convert", "oversample", "reference", "report"):
+        if name not in ONLY_WRITERS:
             given.pop("output", None)
         start = time.perf_counter()
         command.callback(**given)
@@ -100,6 +106,8 @@ def time_calls(path: str, lines: dict[str, list[str]]) -> dict[str, float]:
 
     found = {}
     for case, words in lines.items():
+        if words[0] in ONLY_WRITERS:
+            clear_output(words)
         process = multiprocessing.get_context("fork").Process(target=call, args=words)
         process.start()
         process.join()
@@ -125,8 +133,7 @@ def time_input(path: Path, cases: list[str], peers: bool) -> pd.DataFrame:
     warm(path)
     table = pd.DataFrame(index=pd.Index(lines, name="case"))
     for case, words in lines.items():
-        if "-o" in words and "/o." in (output := words[words.index("-o") + 1]):
-            subprocess.check_call(["rm", "-rf", output])  # it may be of another kind
+        clear_output(words)
         cost = measure(*DASKCLUST, *words)
         table.loc[case, ["command", "peak_gb"]] = cost.seconds, cost.peak_gb
     if path.suffix == ".h5ad" and peers:
@@ -135,7 +142,7 @@ def time_input(path: Path, cases: list[str], peers: bool) -> pd.DataFrame:
     table["peer"] = [CASES[case][1] for case in lines]
     if not peers:
         return table
-    limits = PATIENCE * table.groupby("peer")["command"].max() + 2
+    limits = PATIENCE * table.groupby("peer")["command"].max() + 1.5
     found = {recipe: time_peer(recipe, path, limit) for recipe, limit in limits.items()}
     return table.join(pd.DataFrame.from_dict(found, orient="index"), on="peer")
 

@@ -3,6 +3,7 @@
 import math
 import os
 import resource
+import shutil
 import subprocess
 import sys
 import time
@@ -42,6 +43,11 @@ def warm(path: Path) -> None:
             with open(file, "rb", buffering=0) as stream:
                 while stream.read(2**24):
                     pass
+
+
+def remove(output: Path) -> None:
+    """Before the clock starts: deleting an earlier output is no part of any tool's work."""
+    shutil.rmtree(output) if output.is_dir() else output.unlink(missing_ok=True)
 
 
 def measure(*command: object, limit: float = math.inf) -> Cost:

@@ -131,6 +131,8 @@ def scanpy_report(path: str):
 
 
 def scanpy_convert(path: str):
+    import scanpy  # noqa: F401  as its users would, to read the file
+
     with TemporaryDirectory(dir=Path(sys.argv[-1]).parent) as folder:
         load(path).write_zarr(f"{folder}/counts.zarr")
     return [0]

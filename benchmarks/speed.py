@@ -5,7 +5,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 import numpy as np
-from measure import DASKCLUST, WORK, accuracy, column, measure, peer, show, warm
+from measure import DASKCLUST, WORK, accuracy, column, measure, peer, remove, show, warm
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
@@ -21,13 +21,14 @@ if __name__ == "__main__":
         truth, rows = column(path, "label"), []
         for _ in range(2):
             warm(path)
-            cost = measure(*DASKCLUST, "cluster", path, "-o", result, "--overwrite", "--quiet")
+            remove(result)
+            cost = measure(*DASKCLUST, "cluster", path, "-o", result, "--quiet")
             rows.append(
                 {"tool": "daskclust", **asdict(cost), **accuracy(truth, column(result, "cluster"))}
             )
         for name, command in peers.items():
             warm(path)
-            labels.unlink(missing_ok=True)
+            remove(labels)
             cost = measure(*command, name, path, labels)
             rows.append({"tool": name, **asdict(cost), **accuracy(truth, np.load(labels))})
         print(f"{path.name}: {len(truth):,} cells")

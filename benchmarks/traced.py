@@ -12,7 +12,7 @@ START = time.perf_counter()
 if __name__ == "__main__":
     from distributed.comm import tcp
 
-    from daskclust.app.cli import main
+    from daskclust.app.cli import program
     from daskclust.execution.progress import Reporter
 
     seen: Counter[str] = Counter()
@@ -41,7 +41,11 @@ if __name__ == "__main__":
         return message
 
     Reporter.stage, tcp.to_frames, tcp.from_frames = timed_stage, weighed_out, weighed_in
-    code = main(sys.argv[2:])
+    target = Path(sys.argv.pop(1))
+    try:
+        program()
+    except SystemExit as end:
+        if end.code:
+            raise
     seen["driver_alone"] = time.perf_counter() - START - seen.pop("in_stages")
-    Path(sys.argv[1]).write_text(json.dumps(seen | Counter(driver_cpu=time.process_time())))
-    sys.exit(code)
+    target.write_text(json.dumps(seen | Counter(driver_cpu=time.process_time())))

@@ -17,6 +17,7 @@ from scipy import io, sparse
 from support import dense, real, refusal, succeeds
 
 import daskclust as dc
+from daskclust.storage.chunks import Chunks, hdf5_decoder
 
 
 def same(data, adata, **options):
@@ -265,6 +266,37 @@ def test_damaged_files_are_named(small):
         message = refusal("genes", path, "-o", "g.csv")
         assert "truncated" in message and str(path) in message
     assert "does not exist" in refusal("cluster", "absent.h5ad", "-o", "r.zarr")
+
+
+@pytest.mark.parametrize("shuffle", [False, True])
+@pytest.mark.parametrize("dtype", ["<f4", ">f8", "<i8", "u1"])
+def test_gzip_chunks_read_as_h5py_reads_them(dtype, shuffle):
+    values = np.random.default_rng(0).integers(1, 200, 1050).astype(dtype)
+    with h5py.File("in.h5", "w") as file:
+        array = file.create_dataset(
+            "x", (1050,), dtype, chunks=(100,), compression="gzip", shuffle=shuffle
+        )
+        array[:300], array[400:] = values[:300], values[400:]  # one chunk is never written
+        array.id.write_direct_chunk((500,), values[500:600].tobytes(), filter_mask=3)  # not packed
+    with h5py.File("in.h5") as file:
+        chunks = Chunks(file["x"], hdf5_decoder(file["x"]))
+        for span in slice(0, 1050), slice(150, 151), slice(299, 720), slice(1050, 1050):
+            assert np.array_equal(chunks[span], file["x"][span])
+
+
+def test_a_damaged_gzip_chunk_is_refused(small):
+    small.write_h5ad("in.h5ad", compression="gzip")
+    with h5py.File("in.h5ad", "r+") as file:
+        array = file["X/data"].id
+        packed = array.read_direct_chunk((0,))[1]
+        array.write_direct_chunk((0,), packed[:-1] + bytes([packed[-1] ^ 1]))
+    assert "damaged" in refusal("genes", "in.h5ad", "-o", "g.csv")
+
+
+def test_a_missing_chunk_of_names_is_noticed(small):
+    write_zarr(small, "in.zarr")
+    next(Path("in.zarr/obs/_index").rglob("0")).unlink()
+    assert "chunk" in refusal("cluster", "in.zarr", "-o", "r.zarr")
 
 
 @pytest.mark.parametrize("chunk", ["data/3", "indices/0", "indptr/0", "indptr/1", "1.0"])

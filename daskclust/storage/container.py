@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from daskclust.errors import InputError
+from daskclust.storage.chunks import Chunks, Decoder, hdf5_decoder, zarr_decoder
 from daskclust.storage.location import Location, is_passing
 
 ZARR_MARKERS = ("zarr.json", ".zgroup")
@@ -61,12 +62,18 @@ class Container:
 
     def in_order(self, array: Any) -> Any:
         """A long array, to be sliced from low to high."""
-        plain = self.kind == "zarr" and array.metadata.zarr_format == 2 and not array.filters
-        return (
-            _LocalChunks(self.location / array.path, array)
-            if plain and self.location.is_local
-            else array
-        )
+        decode = self._decoder(array)
+        return Chunks(array, decode) if decode else array
+
+    def _decoder(self, array: Any) -> Decoder | None:
+        if self.kind == "hdf5":
+            return hdf5_decoder(array)
+        return zarr_decoder(self.location, array) if self.kind == "zarr" else None
+
+    def reads_in_parallel(self, array: Any) -> bool:
+        """Whether threads can share the reading; h5py decompresses under one lock."""
+        locked = self.kind == "hdf5" and array.compression and not self._decoder(array)
+        return self.location.is_local and not locked
 
     def stamp(self, *arrays: Any) -> str:
         """A text that changes with the content of the arrays, which must be whole."""
@@ -95,40 +102,9 @@ class Container:
             if (extent >= SURELY_NONZERO[array.ndim]).all():
                 raise InputError(
                     f"{self.location} lacks the chunk {array.path}/{key}, which would read as "
-                    "zeros. Copy the store again or, if that part really is all zeros, save the "
-                    "matrix as CSR without stored zeros."
+                    "zeros. Copy the store again or, if that part of a matrix really is all zeros, "
+                    "save it as CSR without stored zeros."
                 )
-
-
-class _LocalChunks:
-    """Rising slices of a local, one-dimensional Zarr 2 array, decoded in this thread.
-
-    Going through Zarr's event loop takes three times as long as decoding does.
-    """
-
-    def __init__(self, folder: Location, array: Any) -> None:
-        self.shape, self._array, self._folder = array.shape, array, folder
-        self._last = -1, np.empty(0)
-
-    def _chunk(self, number: int) -> np.ndarray:
-        if number != self._last[0]:
-            self._last = number, self._decode(number)
-        return self._last[1]
-
-    def _decode(self, number: int) -> np.ndarray:
-        array, size = self._array, self._array.chunks[0]
-        if not (self._folder / str(number)).exists():
-            return array[number * size : (number + 1) * size]
-        content = (self._folder / str(number)).read()
-        for codec in array.compressors:
-            content = codec.decode(content)
-        return np.frombuffer(content, array.dtype).reshape(size)
-
-    def __getitem__(self, span: slice) -> np.ndarray:
-        size = self._array.chunks[0]
-        starts = range(span.start // size * size, span.stop, size)
-        parts = [self._chunk(at // size)[max(span.start - at, 0) : span.stop - at] for at in starts]
-        return np.concatenate([np.empty(0, self._array.dtype), *parts])
 
 
 @contextmanager

@@ -16,7 +16,6 @@ class Stored:
     path: str
     shape: tuple[int, int]
     nonzeros: int
-    # From threads. h5py holds one lock while it decompresses.
     reads_in_parallel: bool = field(default=False, kw_only=True)
 
 

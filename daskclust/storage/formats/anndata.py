@@ -24,7 +24,7 @@ def stored_matrix(container: Container, root: Any, path: str) -> tuple[Matrix, s
     node = root[path]
 
     def stored(kind: Any, shape: tuple[int, int], values: Any) -> Matrix:
-        parallel = container.location.is_local and getattr(values, "compression", None) is None
+        parallel = container.reads_in_parallel(values)
         return kind(container, path, shape, int(values.size), reads_in_parallel=parallel)
 
     if not is_group(node):
@@ -78,12 +78,14 @@ def _dimensions(matrix: Matrix) -> pd.DataFrame:
     return pd.DataFrame(index=as_text(np.arange(matrix.shape[1])))
 
 
-def table_length(root: Any, table: StoredTable) -> int:
+def index_array(root: Any, table: StoredTable) -> Any:
     node = root[table.path]
     node = node[table.index] if is_group(node) else node
-    if is_group(node):
-        node = node["values" if "values" in node else "codes"]
-    return int(node.shape[0])
+    return node["values" if "values" in node else "codes"] if is_group(node) else node
+
+
+def table_length(root: Any, table: StoredTable) -> int:
+    return int(index_array(root, table).shape[0])
 
 
 def _members(root: Any, name: str) -> list[str]:
@@ -97,6 +99,8 @@ def open_stored(container: Container) -> Source:
         if "obs" not in root or "var" not in root:
             raise InputError(f"{container.location} is not an AnnData: it lacks obs or var.")
         obs = StoredTable.of_anndata(container, root, "obs")
+        if container.kind != "hdf5":
+            container.stamp(index_array(root, obs))  # no chunk of names is rightly absent
         paths = {"X": ("X", "var"), "raw": ("raw/X", "raw/var")}
         if "raw.X" in root:
             paths["raw"] = ("raw.X", "raw.var")

@@ -47,7 +47,9 @@ def open_h5(container: Container, options: ReadOptions) -> Source:
             index, columns = root[path]["genes"][:], {"gene_symbols": root[path]["gene_names"][:]}
         shape = root[path]["barcodes"].shape[0], len(index)
         # Genes by cells in CSC is cells by genes in CSR.
-        matrix = StoredCsr(container, path, shape, root[path]["data"].shape[0])
+        values = root[path]["data"]
+        parallel = container.reads_in_parallel(values)
+        matrix = StoredCsr(container, path, shape, values.size, reads_in_parallel=parallel)
 
     def layer() -> Layer:
         var = pd.DataFrame({name: as_text(x) for name, x in columns.items()}, as_text(index))
