@@ -135,3 +135,15 @@ def test_the_csv_keeps_names_as_text(small):
     np.testing.assert_allclose(
         table["heterogeneity"], dc.heterogeneity(small)["heterogeneity"], atol=1e-14
     )
+
+
+def test_too_few_cells_to_impute_are_refused(small):
+    with pytest.raises(dc.InputError, match="at least 40"):
+        dc.heterogeneity(small[:20].copy(), impute=True)
+
+
+def test_the_tree_finds_the_neighbours_that_all_pairs_do(atlas, monkeypatch):
+    expected = dc.heterogeneity(atlas, impute=True)["heterogeneity"]
+    monkeypatch.setattr("daskclust.steps.neighbours.TREE_CELLS", 0)
+    found = dc.heterogeneity(atlas, impute=True)["heterogeneity"]
+    assert np.allclose(found, expected, rtol=1e-2)

@@ -130,3 +130,10 @@ def test_the_classifier_matches_scikit_learn():
         .predict_proba(scores * 10**0.5)
     )
     np.testing.assert_allclose(softmax(scores @ weights + intercepts, axis=1), expected, atol=0.01)
+
+
+def test_a_saved_reference_refuses_other_labels(small):
+    dc.save_reference(small, "ref.npz", labels="cell_type")
+    assert dc.map_to_reference(small, reference="ref.npz", labels="cell_type").labels.notna().all()
+    with pytest.raises(dc.InputError, match="only the labels 'cell_type'"):
+        dc.map_to_reference(small, reference="ref.npz", labels="donor")

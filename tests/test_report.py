@@ -6,6 +6,7 @@ import anndata as ad
 import numpy as np
 import pytest
 from scipy import sparse
+from scipy.spatial.distance import pdist
 from sklearn.neighbors import KNeighborsClassifier
 from support import dense, succeeds
 
@@ -103,3 +104,23 @@ def test_the_demo():
         "markers.csv",
         "report.html",
     }
+
+
+@pytest.mark.parametrize("weight", [0, -1, np.nan, np.inf])
+def test_a_weight_is_a_positive_number(atlas_path, clustered, weight):
+    with pytest.raises(dc.InputError, match="weight"):
+        dc.tsne(clustered, weight=weight)
+    with pytest.raises(dc.InputError, match="weight"):
+        dc.report(atlas_path, "report.html", result=clustered, weight=weight)
+
+
+def test_a_map_of_very_few_cells_keeps_their_distances(small):
+    result = dc.tsne(dc.cluster(small[:3].copy()), memberships=False)
+    ratios = pdist(result.embedding("X_tsne")) / pdist(result.embedding())
+    assert np.allclose(ratios, ratios[0], rtol=1e-3)
+
+
+def test_a_map_takes_any_seed_and_does_not_depend_on_threads(small):
+    result = dc.cluster(small)
+    one, two = (dc.tsne(result, seed=2**40, workers=n).embedding("X_tsne") for n in (1, 2))
+    assert np.array_equal(one, two) and one.std() > 1

@@ -114,6 +114,7 @@ def test_a_full_disk_keeps_the_earlier_output(atlas_path, monkeypatch, path):
 
 
 def test_the_work_store_lives_as_long_as_a_result_needs_it(atlas_path, tmp_path):
+    (tmp_path / "work").mkdir()
     result = dc.cluster(atlas_path, work_dir="work")
     result = dc.cluster(atlas_path, work_dir="work")
     assert result.embedding().any()
@@ -160,3 +161,38 @@ def test_an_unwritable_output_is_refused_before_any_work(atlas_path):
         "markers", atlas_path, "--groupby", "donor", "-o", "file/m.csv"
     )
     assert "pattern" in refusal("cluster", atlas_path, "-o", "memory://bucket/r[1].zarr")
+
+
+def test_annotate_replaces_only_what_it_added(small):
+    result = dc.cluster(small)
+    small.obs["cluster"] = "mine"
+    dc.map_to_reference(small, reference=small, labels="cell_type").annotate(small)
+    dc.tsne(dc.cluster(small, method="scec", k=3)).annotate(small)
+    small.write_h5ad("annotated.h5ad")
+    adata = ad.read_h5ad("annotated.h5ad")
+    assert (adata.obs["cluster_original"] == "mine").all()
+
+    adata.obsm["X_tsne"] = np.ones((len(adata), 2), np.float32)
+    adata = adata[adata.obs["cluster"] != "0"]
+    result.annotate(adata)
+    assert [key for key in adata.obs if "original" in key] == ["cluster_original"]
+    assert set(adata.obsm) == {"X_daskclust", "X_tsne"} and (adata.obsm["X_tsne"] == 1).all()
+    assert "mapped_label" in adata.obs
+
+    adata.obs["cluster"] = adata.obs["cluster"].cat.rename_categories("named {}".format)
+    result.annotate(adata)
+    assert adata.obs["cluster_original"].str.startswith("named").all()
+    assert (adata.obs["cluster_original_original"] == "mine").all()
+
+
+@pytest.mark.parametrize("name", ["r.zarr", "r.h5ad"])
+def test_writing_where_no_folder_can_be_is_explained(clustered, name):
+    Path("file").touch()
+    with pytest.raises(dc.InputError, match="Cannot write"):
+        clustered.write(f"file/{name}")
+
+
+def test_the_users_own_work_folder_stays(small):
+    Path("my.work").mkdir()
+    dc.cluster(small, work_dir="my.work", output="r.zarr")
+    assert list(Path("my.work").iterdir()) == []

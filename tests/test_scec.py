@@ -5,7 +5,7 @@ from scipy.special import softmax
 from support import ari, dense, labelled, paper_decomposition, paper_shares, succeeds
 
 import daskclust as dc
-from daskclust.maths.entropic import Groups, Objective
+from daskclust.maths.entropic_clustering import Groups, Objective
 from daskclust.maths.entropy import Shrinkage
 
 

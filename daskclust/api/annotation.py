@@ -7,14 +7,45 @@ import numpy as np
 import pandas as pd
 
 from daskclust.errors import InputError, listing
+from daskclust.storage.result_file import MEMBERSHIPS, TSNE
+from daskclust.storage.workstore import digest
 
-# QC columns that an AnnData may have from scanpy already; `annotate` leaves those alone.
+# QC columns that an AnnData may have from scanpy already; they are left alone.
 _MEASURED = ("total_counts", "detected_genes", "mito_fraction", "source", "source_file")
 
 
-def _put(table: Any, key: str, values: Any, keep: bool) -> None:
-    if keep and key in table:
-        _put(table, f"{key}_original", table[key], keep)
+def _traits(name: str, values: Any) -> list[str]:
+    """What a field of ours keeps when cells are dropped, but not when the user redoes it."""
+    if name == TSNE:  # scanpy writes one of the same name and shape
+        return [digest(np.asarray(values))]
+    dtype = getattr(values, "dtype", np.dtype(object))
+    is_text = dtype.kind == "O" and np.ndim(values) == 1
+    return [dtype.kind, *map(str, pd.Series(values).dropna().unique() if is_text else ())]
+
+
+class _Fields:
+    """Keeps a record in uns of what it has added, so that only that is ever replaced."""
+
+    def __init__(self, adata: Any, prefix: str) -> None:
+        self._adata, self._prefix = adata, prefix
+        self._added = dict(adata.uns.get(f"{prefix}daskclust_added", {}))
+        adata.uns[f"{prefix}daskclust_added"] = self._added
+
+    def drop_ours(self, where: str, name: str) -> None:
+        table, key = getattr(self._adata, where), self._prefix + name
+        traits = self._added.pop(f"{where}.{name}", ())
+        if key in table and set(_traits(name, table[key])) <= set(traits):
+            del table[key]
+
+    def put(self, where: str, name: str, values: Any) -> None:
+        self.drop_ours(where, name)
+        _put_keeping(getattr(self._adata, where), self._prefix + name, values)
+        self._added[f"{where}.{name}"] = _traits(name, values)
+
+
+def _put_keeping(table: Any, key: str, values: Any) -> None:
+    if key in table:
+        _put_keeping(table, f"{key}_original", table[key])
     table[key] = values
 
 
@@ -39,19 +70,18 @@ def add_result(
             f"The result has no single cell named {listing(adata.obs_names[rows < 0][:3])}. "
             f"Its names are like {listing(obs.index[:3])}: give the AnnData's cells the same."
         )
-    earlier = adata.uns.get(f"{prefix}daskclust")
-    if earlier is not None and "tsne" in earlier:
-        adata.obsm.pop(f"{prefix}X_tsne", None)
-    for key in (key for key in obs if not (key in _MEASURED and prefix + key in adata.obs)):
-        _put(adata.obs, prefix + key, obs[key].values[rows], keep=earlier is None)
+    if adata.is_view:
+        adata.obs = adata.obs.copy()  # which makes it an AnnData of its own, as any write does
+    fields = _Fields(adata, prefix)
+    if "cluster" in obs:  # these were shaped by the clusters that are being replaced
+        fields.drop_ours("obsm", TSNE)
+        fields.drop_ours("obsm", MEMBERSHIPS)
+    for name in obs:
+        if not (name in _MEASURED and prefix + name in adata.obs):
+            fields.put("obs", name, obs[name].values[rows])
     for name, values in obsm:
-        _put(adata.obsm, prefix + name, values[rows], keep=earlier is None or name == "X_tsne")
+        fields.put("obsm", name, values[rows])
     genes = _positions(var.index, adata.var_names)
-    for key, absent in ("heterogeneity", np.nan), ("selected", False):
-        _put(
-            adata.var,
-            prefix + key,
-            np.append(var[key].to_numpy(), absent)[genes],
-            keep=earlier is None,
-        )
+    for name, absent in ("heterogeneity", np.nan), ("selected", False):
+        fields.put("var", name, np.append(var[name].to_numpy(), absent)[genes])
     adata.uns[f"{prefix}daskclust"] = uns

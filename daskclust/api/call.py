@@ -109,7 +109,7 @@ class Call:
         if store.root.exists() and store not in Lease._live:
             self.reporter.note(f"Continuing from the work in {store.root}")
         self.lease = Lease.on(
-            store, own_folder=self.settings.work_dir is None or folder.name.endswith(".work")
+            store, own_folder=self.settings.work_dir is None or not folder.exists()
         )
         require_store(remote, store)
         return store

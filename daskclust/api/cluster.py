@@ -9,7 +9,7 @@ import pandas as pd
 from daskclust.api.methods import Found, Job, find_leaves, needs_for
 from daskclust.api.options import Options, Path
 from daskclust.api.outcome import gene_table, make_result, spread
-from daskclust.api.result import EMBEDDING, ENDINGS, Result, check_level
+from daskclust.api.result import ENDINGS, Result, check_level
 from daskclust.api.session import Session
 from daskclust.api.weights import gene_weights
 from daskclust.errors import InputError, require_at_least, unknown
@@ -23,6 +23,7 @@ from daskclust.steps.staging import make_readable
 from daskclust.steps.survey import Filter, Survey, heterogeneity_of, survey
 from daskclust.storage.counts import open_embedding
 from daskclust.storage.layers import NoCountsError
+from daskclust.storage.result_file import EMBEDDING
 from daskclust.storage.stacked import Stacked
 
 METHODS: dict[str, Any] = {"atlas": AtlasSettings, "sharp": SharpSettings, "scec": ScecSettings}

@@ -10,14 +10,13 @@ import numpy as np
 from daskclust.api.call import Call
 from daskclust.api.needs import embedding_needs
 from daskclust.api.options import Options, Path
-from daskclust.api.result import EMBEDDING, ENDINGS, Result, read_result
-from daskclust.errors import InputError
+from daskclust.api.result import ENDINGS, Result, read_result
+from daskclust.errors import InputError, require_positive
 from daskclust.steps.layout import lay_out
 from daskclust.steps.run import Run
 from daskclust.storage.dense import HeldArray
 from daskclust.storage.output import Output
-
-MAP = "X_tsne"
+from daskclust.storage.result_file import EMBEDDING, TSNE
 
 
 @contextmanager
@@ -60,13 +59,12 @@ def tsne(
     more separate than they are. A higher `weight` gives the embedding more say, and
     `memberships=False` gives it all.
     """
-    if not weight > 0:
-        raise InputError(f"weight must be above 0, not {weight}.")
+    require_positive(weight=weight)
     with _run_on(result, output, options) as (plain, run, target):
-        return with_map(run, plain, weight if memberships else None).delivered(run, target)
+        return with_tsne(run, plain, weight if memberships else None).delivered(run, target)
 
 
-def with_map(run: Run, result: Result, weight: float | None) -> Result:
+def with_tsne(run: Run, result: Result, weight: float | None) -> Result:
     if EMBEDDING not in result.obsm:
         raise InputError("This result has no embedding to draw: it is from `map --method scec`.")
     codes = result.labels.codes
@@ -75,5 +73,5 @@ def with_map(run: Run, result: Result, weight: float | None) -> Result:
     positions[rows] = lay_out(run, result.obsm[EMBEDDING], rows, codes[rows], weight)
     about = {"memberships": weight is not None, "weight": weight or 0.0}
     return replace(
-        result, obsm=result.obsm | {MAP: HeldArray(positions)}, uns=result.uns | {"tsne": about}
+        result, obsm=result.obsm | {TSNE: HeldArray(positions)}, uns=result.uns | {"tsne": about}
     )

@@ -9,8 +9,9 @@ import pandas as pd
 
 from daskclust.api.result import Result, read_result
 from daskclust.errors import InputError, listing, unknown
-from daskclust.storage.cells import COLUMN_ROWS, Cells, as_labels
-from daskclust.storage.matrix import ranges
+from daskclust.storage.cells import Cells, as_labels
+from daskclust.storage.ranges import ranges
+from daskclust.storage.tables import TABLE_ROWS
 
 MOST_GROUPS = 20_000
 MOST_KEYS = 10
@@ -34,7 +35,7 @@ class Keys:
                 f"The result has {len(theirs):,} cells and the input {len(mine):,}. Give the same "
                 "inputs that made the result."
             )
-        for span in ranges(0, len(mine), COLUMN_ROWS):
+        for span in ranges(0, len(mine), TABLE_ROWS):
             ours, others = mine.read(*span), theirs.read(*span)
             if (differ := ours != others).any():
                 raise InputError(

@@ -11,7 +11,7 @@ import pandas as pd
 from daskclust.api.needs import needs_of
 from daskclust.api.options import Options, Path
 from daskclust.api.outcome import gene_table, make_result, spread
-from daskclust.api.result import EMBEDDING, ENDINGS, Result
+from daskclust.api.result import ENDINGS, Result
 from daskclust.api.session import Session
 from daskclust.errors import InputError, listing, unknown
 from daskclust.execution.plan import Resources
@@ -27,6 +27,7 @@ from daskclust.steps.survey import heterogeneity_of
 from daskclust.storage.dense import DenseRows
 from daskclust.storage.location import Location
 from daskclust.storage.reference import Reference
+from daskclust.storage.result_file import EMBEDDING
 from daskclust.storage.source import gene_ids, gene_symbols
 
 NO_MATCH = "unassigned"
@@ -122,7 +123,13 @@ def map_to_reference(
 
 def _load(session: Session, reference: Any, labels: Any, options: Options) -> Reference:
     if isinstance(reference, str | os.PathLike) and os.fspath(reference).endswith(".npz"):
-        return Reference.load(Location.of(reference))
+        saved = Reference.load(Location.of(reference))
+        if labels is not None and not (isinstance(labels, str) and labels == saved.key):
+            raise InputError(
+                f"{Location.of(reference)} holds only the labels {saved.key!r}. Leave out "
+                "--labels, or save the reference again with others."
+            )
+        return saved
     if labels is None:
         raise InputError("Name the reference's column of cell types with --labels.")
     shared: Any = {name: value for name, value in options.items() if name in _FOR_BOTH}
@@ -146,13 +153,9 @@ def _summarise(session: Session, key: Any) -> Reference:
         counts.stamp,
         labels.codes,
     )
-    labelled = labels.codes >= 0
-    if not labelled.all():
-        run.note(f"{(~labelled).sum():,} reference cells have no label and are left out.")
-    surveyed = session.survey(labels.codes[labelled], session.rows[labelled], only_cells=True)
-    used, groups, sizes = np.unique(
-        surveyed.kept(labels.codes[labelled]), return_inverse=True, return_counts=True
-    )
+    rows, codes = session.without_unlabelled(session.rows, labels.codes)
+    surveyed = session.survey(codes, rows, only_cells=True)
+    used, groups, sizes = np.unique(surveyed.kept(codes), return_inverse=True, return_counts=True)
     if len(used) < 2:
         raise InputError("A reference needs at least two labels.")
     detected = surveyed.histogram.moment(0).sum() / len(groups)
@@ -171,6 +174,7 @@ def _summarise(session: Session, key: Any) -> Reference:
         sample=sample.read(0, len(drawn)),
         sample_labels=groups[drawn],
         are_counts=counts.are_counts,
+        key=session.keys.name(key),
     )
 
 

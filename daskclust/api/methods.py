@@ -1,5 +1,6 @@
 """The three clustering methods, each from a survey of the input to the leaves of a tree."""
 
+import math
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -19,6 +20,7 @@ from daskclust.steps.selection import informative_genes
 from daskclust.steps.sharp import SharpSettings, cluster_sharp
 from daskclust.steps.survey import Survey
 from daskclust.storage.dense import DenseRows
+from daskclust.storage.result_file import MEMBERSHIPS
 from daskclust.storage.stacked import Stacked
 
 MethodSettings = AtlasSettings | SharpSettings | ScecSettings
@@ -27,6 +29,8 @@ CORRECTION_BYTES = 20_000  # of one batch's offsets
 
 @dataclass(frozen=True)
 class Job:
+    """What every method starts from."""
+
     session: Session
     surveyed: Survey
     heterogeneity: np.ndarray
@@ -36,7 +40,7 @@ class Job:
     rep: Stacked | None
     weights: np.ndarray | None
 
-    def kept(self, name: str, matrix: Stacked, genes: np.ndarray) -> Kept:
+    def copy_kept(self, name: str, matrix: Stacked, genes: np.ndarray) -> Kept:
         """Copy these genes of the kept cells to the work store."""
         rows, batches = self.surveyed.rows, None
         if self.batches is not None and np.ptp(self.batches):
@@ -59,7 +63,7 @@ def needs_for(
 ) -> Needs:
     if isinstance(settings, SharpSettings):
         block = settings.block_cells(cells, k)
-        width = (settings.projections or 15) * (settings.dimensions or 600)
+        width = math.prod(settings.projected_shape(cells))
         return needs_of(matrix, task=12 * block**2 + 8 * block * width)
     if isinstance(settings, ScecSettings) and settings.impute:
         return needs_of(matrix, imputation_bytes(cells), imputation_bytes(cells))
@@ -78,15 +82,18 @@ def _atlas(job: Job, settings: AtlasSettings) -> Found:
     if job.rep is None:
         facts = job.surveyed, job.heterogeneity, session.counts.shared, job.batches
         genes = session.run.remember("Genes", lambda: informative_genes(*facts, settings.genes))
-        kept = job.kept("the selected genes", session.matrix, genes)
+        kept = job.copy_kept("the selected genes", session.matrix, genes)
     else:
-        genes, kept = np.empty(0, int), job.kept("the embedding", job.rep, np.arange(job.rep.genes))
+        genes, kept = (
+            np.empty(0, int),
+            job.copy_kept("the embedding", job.rep, np.arange(job.rep.genes)),
+        )
     return Found(cluster_atlas(session.run, kept, len(session.cells), settings, job.k), genes)
 
 
 def _sharp(job: Job, settings: SharpSettings) -> Found:
     session, genes = job.session, np.flatnonzero(job.session.counts.shared)
-    kept = job.kept("cells to shuffle", session.matrix, genes)
+    kept = job.copy_kept("cells to shuffle", session.matrix, genes)
     return Found(cluster_sharp(session.run, kept, len(session.cells), settings, job.k), genes)
 
 
@@ -100,5 +107,5 @@ def _scec(job: Job, settings: ScecSettings) -> Found:
         session.run, job.surveyed, scores, len(session.cells), settings, count, job.weights
     )
     return Found(
-        found.leaves, found.genes, {"X_membership": found.memberships}, {"scec": found.scores}
+        found.leaves, found.genes, {MEMBERSHIPS: found.memberships}, {"scec": found.scores}
     )

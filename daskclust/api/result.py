@@ -13,25 +13,31 @@ import pandas as pd
 
 from daskclust.api.annotation import add_result
 from daskclust.api.options import Path
-from daskclust.errors import InputError, require_at_least
+from daskclust.errors import InputError, require_at_least, require_positive
 from daskclust.execution.plan import MOST_THREADS
 from daskclust.execution.progress import Reporter
 from daskclust.execution.runner import one_blas_thread, thread_runner
 from daskclust.maths.hierarchy import Tree
 from daskclust.steps.leaves import rate_cells
+from daskclust.steps.preflight import require_output
 from daskclust.steps.run import Run
 from daskclust.storage.dense import DenseRows
 from daskclust.storage.location import Location
 from daskclust.storage.names import CellNames
 from daskclust.storage.output import Output
-from daskclust.storage.result_file import read_stored_result, stored_obsm
+from daskclust.storage.result_file import (
+    EMBEDDING,
+    MEMBERSHIPS,
+    TSNE,
+    read_stored_result,
+    stored_obsm,
+)
 from daskclust.storage.writer import Contents, write_anndata
 
 if TYPE_CHECKING:
     from anndata import AnnData
 
 ENDINGS = (".zarr", ".h5ad")
-EMBEDDING = "X_daskclust"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -86,8 +92,8 @@ class Result:
     def annotate(self, adata: "AnnData", prefix: str = "") -> None:
         """Add the obs and var columns, obsm and uns["daskclust"] to an AnnData.
 
-        It may hold any of the cells in any order: they are matched by name. A column of the
-        user's own with one of these names is kept as NAME_original. Those of an earlier result are
+        It may hold any of the cells in any order: they are matched by name. A column that the
+        user made or relabelled is kept as NAME_original. Those of an earlier result are
         replaced, unless this one has a `prefix` to put before each name.
         """
         obsm = ((name, self.embedding(name)) for name in self.obsm)
@@ -131,8 +137,8 @@ class Result:
         parameters = {name: value for name, value in self.uns["parameters"].items() if name != "k"}
         parameters |= {"resolution": resolution} | ({"k": k} if k else {})
         # These were shaped by the clusters that are being replaced.
-        stale = {"X_tsne", "tsne"} if self.uns.get("tsne", {}).get("memberships") else set()
-        stale |= {"X_membership", "scec"} if count != tree.natural_count else set()
+        stale = {TSNE, "tsne"} if self.uns.get("tsne", {}).get("memberships") else set()
+        stale |= {MEMBERSHIPS, "scec"} if count != tree.natural_count else set()
         obsm, uns = (
             {key: x for key, x in old.items() if key not in stale} for old in (self.obsm, self.uns)
         )
@@ -142,6 +148,7 @@ class Result:
         """Save as .zarr or .h5ad. `overwrite` replaces only an earlier output of daskclust."""
         output = Output.of(path, ENDINGS, overwrite)
         output.check([*self.inputs, *filter(None, [self.location])])
+        require_output(None, output)
         with _local_run() as run:
             self.delivered(run, output)
 
@@ -184,8 +191,7 @@ def check_level(k: int | None, resolution: float) -> None:
     require_at_least(1, k=k)
     if not isinstance(k, Integral | None):
         raise InputError(f"k must be an integer, not {k!r}.")
-    if not 0 < resolution < np.inf:
-        raise InputError(f"resolution must be above 0, not {resolution}.")
+    require_positive(resolution=resolution)
     if k is not None and resolution != 1:
         raise InputError("Give either -k or --resolution, not both.")
 

@@ -30,6 +30,8 @@ class Opened:
 
 
 class Session(Call):
+    """Opens the inputs, and answers what is asked of their cells."""
+
     def __init__(
         self,
         data: Any,
@@ -125,6 +127,11 @@ class Session(Call):
         """The filtered rows that have a label, and their labels; `codes` covers `rows`."""
         rows = self.filtered_rows()
         codes = codes if len(rows) == len(codes) else codes[np.searchsorted(self.rows, rows)]
+        return self.without_unlabelled(rows, codes)
+
+    def without_unlabelled(
+        self, rows: np.ndarray, codes: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
         if missing := int((codes < 0).sum()):
             self.reporter.note(f"{missing:,} cells have no label and are left out.")
         if missing == len(codes):

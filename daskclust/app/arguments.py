@@ -80,7 +80,7 @@ running = together(
     click.option("--quiet", is_flag=True, help="No progress or notes."),
 )
 common = together(reading, result, selecting, running)
-mapping_weight = together(
+tsne_options = together(
     click.option(
         "--weight", type=float, help="The embedding's weight against the memberships (default 2)."
     ),

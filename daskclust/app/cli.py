@@ -140,7 +140,7 @@ def reference(data: tuple[str, ...], **options: Any) -> None:
 @commands.command()
 @click.argument("stored", metavar="RESULT")
 @arguments.output(".zarr or .h5ad")
-@arguments.mapping_weight
+@arguments.tsne_options
 @arguments.running
 def tsne(stored: str, **options: Any) -> None:
     """Add a two-dimensional map to a result."""
@@ -152,7 +152,7 @@ def tsne(stored: str, **options: Any) -> None:
 @arguments.output(".html")
 @click.option("--result", metavar="RESULT", required=True, help="From `cluster` or `map`.")
 @click.option("--batch", metavar="KEY", help="Show each cluster's make-up (default: the result's).")
-@arguments.mapping_weight
+@arguments.tsne_options
 @arguments.reading
 @arguments.running
 def report(data: tuple[str, ...], **options: Any) -> None:

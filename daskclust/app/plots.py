@@ -12,7 +12,7 @@ import pandas as pd
 from matplotlib import colormaps, figure, patheffects
 from matplotlib.colors import hsv_to_rgb
 
-from daskclust.api.from_result import MAP, tsne
+from daskclust.api.from_result import tsne
 from daskclust.api.markers import values_by_cell
 from daskclust.api.options import Options
 from daskclust.api.result import Result
@@ -20,6 +20,7 @@ from daskclust.errors import InputError, unknown
 from daskclust.maths.rows import sample_per_group
 from daskclust.maths.ward import cut_tree, top_of_tree
 from daskclust.storage.cells import as_labels
+from daskclust.storage.result_file import TSNE
 
 __all__ = ["batch_makeup", "cluster_tree", "dot_plot", "heat_map", "heterogeneity", "map"]
 
@@ -99,12 +100,15 @@ def map(
     gene. Beyond 100,000 cells a sample that keeps rare clusters is drawn.
     """
     options = {"quiet": True, **options}
-    result = result if MAP in result.obsm else tsne(result, **options)
+    result = result if TSNE in result.obsm else tsne(result, **options)
     codes, rng = result.labels.codes, np.random.default_rng(0)
     rows = np.flatnonzero(codes >= 0)
     quotas = np.maximum(np.bincount(codes[rows]) * MOST_POINTS // len(rows), 200)
     rows = rows[sample_per_group(codes[rows], quotas, rng)]
-    values, points = _colour_values(result, color, rows, data, options), result.embedding(MAP)[rows]
+    values, points = (
+        _colour_values(result, color, rows, data, options),
+        result.embedding(TSNE)[rows],
+    )
     canvas, axes = _canvas(9, 8)
     style = {"s": np.clip(40_000 / len(rows), 1, 30), "linewidths": 0, "rasterized": True}
     if values.dtype.kind in "iuf" and (

@@ -11,14 +11,15 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 
-from daskclust.api.from_result import MAP, with_map
+from daskclust.api.from_result import with_tsne
 from daskclust.api.markers import compare_groups, marker_table
 from daskclust.api.options import Options, Path
-from daskclust.api.result import EMBEDDING, Result
+from daskclust.api.result import Result
 from daskclust.api.session import Session
 from daskclust.app import plots
-from daskclust.errors import InputError
+from daskclust.errors import InputError, require_positive
 from daskclust.storage.output import OUR_PAGE
+from daskclust.storage.result_file import EMBEDDING, TSNE
 
 MARKERS_PER_CLUSTER = 50
 MOST_MARKER_ROWS = 6000
@@ -43,6 +44,7 @@ def report(
         batch: The obs column to check clusters against; by default the result's own batch.
         weight, memberships: As for `tsne`, unless the result has a map already.
     """
+    require_positive(weight=weight)
     with Session(data, options, output, (".html",)) as session:
         result = session.keys.result
         if result is None or session.output is None:
@@ -53,9 +55,9 @@ def report(
         )
         labels = session.keys.groups(result.labels, session.rows)
         names, statistics = compare_groups(session, labels, weight, memberships, result.confidence)
-        has_map = MAP in result.obsm and (memberships or not result.uns["tsne"]["memberships"])
+        has_map = TSNE in result.obsm and (memberships or not result.uns["tsne"]["memberships"])
         if EMBEDDING in result.obsm and not has_map:
-            result = with_map(session.run, result, weight if memberships else None)
+            result = with_tsne(session.run, result, weight if memberships else None)
         counts = session.counts
 
     markers = marker_table(counts, names, statistics, None) if len(names) > 1 else None
@@ -174,11 +176,11 @@ def _pictures(
     batches: pd.Categorical | None,
 ) -> str:
     figures = {}
-    if MAP in result.obsm:
+    if TSNE in result.obsm:
         figures["Clusters"] = plots.map(result)
         figures["Confidence"] = plots.map(result, result.confidence)
     if batches is not None:
-        if MAP in result.obsm:
+        if TSNE in result.obsm:
             figures[f"Map by {batch}"] = plots.map(result, batches)
         figures[f"Make-up by {batch}"] = plots.batch_makeup(result, batches)
     if "tree" in result.uns and len(result.labels.categories) > 1:

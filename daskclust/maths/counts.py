@@ -104,6 +104,12 @@ def take_columns(
     return sparse.csr_matrix(arrays, (len(rows), width))
 
 
+def shift_columns(block: sparse.csr_matrix, first: int, width: int) -> sparse.csr_matrix:
+    """The block as the columns from `first` on of a wider matrix."""
+    arrays = block.data, block.indices + first, block.indptr
+    return sparse.csr_matrix(arrays, (block.shape[0], width))
+
+
 def column_places(chosen: np.ndarray, columns: int) -> np.ndarray:
     places = np.full(columns, -1, np.int32)
     places[chosen] = np.arange(len(chosen))

@@ -8,8 +8,9 @@ FEWEST_ROWS = 5
 
 
 def fit_tsne(rows: np.ndarray, neighbours: np.ndarray, seed: int, threads: int) -> np.ndarray:
-    if len(rows) < FEWEST_ROWS or not np.ptp(rows, axis=0).any():
-        return np.column_stack([np.arange(len(rows)), np.zeros(len(rows))]).astype(np.float32)
+    if len(rows) < FEWEST_ROWS or not np.ptp(rows, axis=0).any():  # too little for t-SNE: PCA
+        left, spreads, _ = np.linalg.svd(rows - rows.mean(axis=0), full_matrices=False)
+        return np.pad(left * spreads, ((0, 0), (0, 2)))[:, :2].astype(np.float32)
     from openTSNE import TSNE, affinity, nearest_neighbors
 
     # Among exact copies, a row need not come first in its own list.

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from daskclust.errors import InputError
-from daskclust.maths.counts import sparsify
+from daskclust.maths.counts import shift_columns, sparsify
 from daskclust.maths.entropy import Shrinkage
 from daskclust.maths.neighbours import smoothing_operator
 from daskclust.maths.products import multiply
@@ -33,10 +33,16 @@ MOST_CELLS = 250_000
 GRAPH_GENES = 500
 COMPONENTS = 10
 NEIGHBOURS = 20
+FEWEST_CELLS = 2 * NEIGHBOURS
 STRIP_VALUES = 2**23
 
 
 def check_imputable(cells: int) -> None:
+    if cells < FEWEST_CELLS:
+        raise InputError(
+            f"--impute averages each cell with {NEIGHBOURS} neighbours, which would make {cells} "
+            f"cells all alike. It needs at least {FEWEST_CELLS}."
+        )
     if cells > MOST_CELLS:
         raise InputError(
             f"--impute works on up to {MOST_CELLS:,} cells, and there are {cells:,}. "
@@ -67,9 +73,7 @@ class _Transpose:
         parts, start = [], span.start
         for piece, wanted in wanted_pieces(self.matrix, rows):
             genes = piece[wanted].T.tocsr()
-            placed = sparse.csr_matrix(
-                (genes.data, genes.indices + start, genes.indptr), (piece.shape[1], self.cells)
-            )
+            placed = shift_columns(genes, start, self.cells)
             if genes.shape[1]:
                 parts.append(write_part(self.root, f"by-gene/{start}", 0, placed))
             start += genes.shape[1]
@@ -110,6 +114,7 @@ def smooth(
 ) -> Smoothed:
     """The graph from a first round of gene selection, and every gene's statistics once smoothed."""
     rows, cells, width = surveyed.rows, len(surveyed.rows), surveyed.matrix.shape[1]
+    check_imputable(cells)  # again, now that the filters have had their say
     genes = scec_genes(heterogeneity, surveyed.shrinkage.totals, GRAPH_GENES)
     kept = Kept(
         copy_genes(run, "genes for the graph", surveyed.matrix, rows, genes),

@@ -15,6 +15,7 @@ from daskclust.storage.dense import DenseRows, read_rows
 SAMPLE_CELLS = 5000
 FEWEST_SAMPLED = 30
 ANCHORS = 3
+TASK_ROWS = 2**18  # of the embedding, which one task reads through for its part of the sample
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,7 @@ def lay_out(
     sizes = np.bincount(labels)
     quotas = np.maximum(np.ceil(sizes * SAMPLE_CELLS / len(rows)), FEWEST_SAMPLED).astype(int)
     drawn = sample_per_group(labels, quotas, run.stream("map sample"))
-    chunks = np.split(rows[drawn], np.flatnonzero(np.diff(rows[drawn] // 2**18)) + 1)
+    chunks = np.split(rows[drawn], np.flatnonzero(np.diff(rows[drawn] // TASK_ROWS)) + 1)
     sample = np.concatenate(
         run.map("Sampling for the map", _Read(embedded), [(chunk,) for chunk in chunks])
     )
@@ -66,7 +67,7 @@ def lay_out(
             [weight * features, (members - members.mean(axis=0)) / members.std(axis=0).clip(1e-6)]
         )
     neighbours = find_neighbours(run, features, NEIGHBOURS)
-    fit = partial(fit_tsne, features, neighbours, run.seed, run.runner.driver_threads)
+    fit = partial(fit_tsne, features, neighbours, run.seed % 2**32, run.runner.driver_threads)
     positions = run.remember("t-SNE", fit)
     if len(drawn) == len(rows):
         return positions

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from daskclust.maths.embedding import leading_directions
-from daskclust.maths.entropic import Groups, Objective, optimise_memberships
+from daskclust.maths.entropic_clustering import Groups, Objective, optimise_memberships
 from daskclust.maths.entropy import Shrinkage, top_genes
 from daskclust.maths.joining import Prototypes, find_prototypes, fine_count, neighbour_count
 from daskclust.maths.rows import (

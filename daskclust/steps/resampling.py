@@ -8,8 +8,9 @@ from scipy import sparse
 
 from daskclust.maths.counts import narrowest_dtype
 from daskclust.steps.run import Run, Span, per_span, stream
-from daskclust.storage.matrix import RowMatrix, ranges
+from daskclust.storage.matrix import RowMatrix
 from daskclust.storage.pieces import wanted_pieces
+from daskclust.storage.ranges import ranges
 from daskclust.storage.rowstore import PART_NONZEROS, RowStore
 
 THINNED_TOGETHER = 64  # rows that share a random stream

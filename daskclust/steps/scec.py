@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from daskclust.errors import InputError
-from daskclust.maths.entropic import (
+from daskclust.maths.entropic_clustering import (
     SETTLED,
     Groups,
     Objective,

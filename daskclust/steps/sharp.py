@@ -18,7 +18,7 @@ from daskclust.steps.leaves import Leaves
 from daskclust.steps.run import Run, Span, per_span
 from daskclust.storage.dense import SpanRows
 from daskclust.storage.location import retrying
-from daskclust.storage.matrix import ranges
+from daskclust.storage.ranges import ranges
 from daskclust.storage.rowstore import PART_NONZEROS, RowStore
 from daskclust.storage.workstore import WorkStore
 
@@ -45,6 +45,11 @@ class SharpSettings:
             raise InputError(f"log must be 'auto', 'always' or 'never', not {self.log!r}.")
         if (self.min_clusters or 2) > (self.max_clusters or np.inf):
             raise InputError("max_clusters must be at least min_clusters, and at least 2.")
+
+    def projected_shape(self, cells: int) -> tuple[int, int]:
+        """The paper's K and d."""
+        count = self.projections or (15 if cells < SMALL_INPUT else 5)
+        return count, self.dimensions or default_dimensions(cells)
 
     def block_cells(self, cells: int, k: int | None) -> int:
         whole = cells if k is None else -(-cells // 2)
@@ -91,7 +96,7 @@ class _ClusterBlock:
 
 
 @dataclass(frozen=True)
-class _EmbedSpan:
+class _ProjectSpan:
     features: RowStore
     project: _Projector
     target: SpanRows
@@ -114,8 +119,7 @@ def _log_helps(run: Run, cells: Kept, plain: _Projector) -> bool:
 
 
 def _projector(run: Run, cells: Kept, settings: SharpSettings) -> _Projector:
-    count = settings.projections or (15 if len(cells) < SMALL_INPUT else 5)
-    dimensions = settings.dimensions or default_dimensions(len(cells))
+    count, dimensions = settings.projected_shape(len(cells))
     matrices = SparseProjections.draw(
         cells.features.shape[1], count, dimensions, run.stream("projections")
     )
@@ -162,7 +166,7 @@ def cluster_sharp(
     embedded = span_rows(run, "embedding", cells.rows, input_cells, project.matrices.dimensions)
     run.map(
         "Embedding cells",
-        _EmbedSpan(cells.features, project, embedded),
+        _ProjectSpan(cells.features, project, embedded),
         per_span(total, cells.rows),
         total,
     )

@@ -6,8 +6,9 @@ from typing import Any
 from daskclust.steps.copying import row_store
 from daskclust.steps.run import Run
 from daskclust.storage.location import Location
-from daskclust.storage.matrix import Matrix, RowMatrix, ScatteredMatrix, ranges
+from daskclust.storage.matrix import Matrix, RowMatrix, ScatteredMatrix
 from daskclust.storage.memory import DaskMatrix, Held, place_chunk
+from daskclust.storage.ranges import ranges
 from daskclust.storage.rowstore import PART_NONZEROS, Part, RowStore, write_part, write_parts
 from daskclust.storage.stacked import Stacked
 

@@ -8,13 +8,13 @@ import pandas as pd
 
 from daskclust.errors import InputError, unknown
 from daskclust.storage.formats.detect import open_sources
-from daskclust.storage.matrix import ranges
 from daskclust.storage.names import CellNames, source_names
+from daskclust.storage.ranges import ranges
 from daskclust.storage.source import ReadOptions
+from daskclust.storage.tables import TABLE_ROWS
 
 MOST_CELLS = 100_000_000
 SOURCE = "source"
-COLUMN_ROWS = 2**18
 
 
 class Cells:
@@ -65,7 +65,7 @@ class Cells:
             raise unknown("obs column", key, self.columns, str(self))
         chunks = []
         for source in self.sources:
-            for low, high in ranges(0, source.cells, COLUMN_ROWS):
+            for low, high in ranges(0, source.cells, TABLE_ROWS):
                 values = source.obs.column(key, low, high) if key in source.obs.columns else None
                 chunk = pd.Series(values, index=range(high - low))
                 chunks.append(chunk if chunk.dtype.kind in "iufb" else chunk.astype("category"))

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from daskclust.storage.location import Location
-from daskclust.storage.matrix import RowMatrix, ranges
+from daskclust.storage.matrix import RowMatrix
+from daskclust.storage.ranges import ranges
 from daskclust.storage.writer import MapTasks, create_array, mark, open_array
 
 CHUNK_VALUES = 2**19

@@ -6,7 +6,8 @@ from typing import Protocol
 import numpy as np
 
 from daskclust.storage.container import Container
-from daskclust.storage.matrix import RowMatrix, overlaps, stack
+from daskclust.storage.matrix import RowMatrix, stack
+from daskclust.storage.ranges import overlaps
 from daskclust.storage.workstore import WorkStore
 
 

@@ -7,7 +7,9 @@ import numpy as np
 from scipy import sparse
 
 from daskclust.errors import InputError
-from daskclust.maths.counts import exact_floats, inspect_rows, sparsify
+from daskclust.maths.counts import shift_columns
+from daskclust.storage.cleaning import clean_csr, to_clean_csr
+from daskclust.storage.ranges import ranges, ranges_by_nonzeros
 
 PIECE_NONZEROS = 2**20
 DENSE_VALUES = 2**22
@@ -46,60 +48,6 @@ class ScatteredMatrix(StagedMatrix, Protocol):
 Matrix = RowMatrix | StagedMatrix
 
 
-def _require_numbers(dtype: np.dtype, origin: object) -> None:
-    if dtype.kind not in "iufb" or dtype.itemsize > 8:
-        raise InputError(f"The matrix of {origin} holds {dtype} values, not counts.")
-
-
-def clean_csr(
-    data: np.ndarray, indices: np.ndarray, indptr: np.ndarray, columns: int, origin: object
-) -> sparse.csr_matrix:
-    """Sorted, summed and free of stored zeros, so that layout never shows in a result."""
-    _require_numbers(data.dtype, origin)
-    if len(data) != len(indices) or indptr[-1] != len(data) or (np.diff(indptr) < 0).any():
-        raise InputError(f"The matrix of {origin} is damaged: its arrays disagree. Save it again.")
-    if indices.dtype.itemsize > 4 and len(indices):
-        indices = indices.clip(None if indices.dtype.kind == "u" else -1, columns)
-    data, indices = exact_floats(data), np.ascontiguousarray(indices, np.int32)
-    indptr = indptr.astype(np.int32)
-    out_of_range, not_finite, untidy = inspect_rows(data, indices, indptr, columns)
-    if out_of_range:
-        raise InputError(
-            f"The matrix of {origin} has an index out of range (0 to {columns - 1:,}). "
-            "The file is damaged: save it again."
-        )
-    if not_finite:
-        raise InputError(
-            f"The matrix of {origin} holds NaN or infinite values. Replace them, or choose "
-            "another matrix with --layer."
-        )
-    rows = sparse.csr_matrix((data, indices, indptr), (len(indptr) - 1, columns), copy=untidy)
-    if untidy:
-        rows.sum_duplicates()
-        rows.eliminate_zeros()
-    return rows
-
-
-def cleaned(rows: Any, origin: object) -> sparse.csr_matrix:
-    """`clean_csr` of a dense array or of any SciPy sparse matrix."""
-    _require_numbers(rows.dtype, origin)
-    rows = rows.tocsr() if sparse.issparse(rows) else sparsify(np.asarray(rows))
-    return clean_csr(rows.data, rows.indices, rows.indptr, rows.shape[1], origin)
-
-
-def ranges_by_nonzeros(indptr: np.ndarray, nonzeros: int) -> list[tuple[int, int]]:
-    """Consecutive ranges of rows with about this many nonzeros each."""
-    cuts = np.searchsorted(indptr, np.arange(indptr[0], indptr[-1], nonzeros)[1:])
-    edges = np.unique([0, *cuts, len(indptr) - 1]).tolist()
-    return list(zip(edges, edges[1:]))
-
-
-def ranges(start: int, stop: int, step: int) -> list[tuple[int, int]]:
-    """start to stop, cut at the multiples of `step`."""
-    edges = [start, *range((start // step + 1) * step, stop, step), stop]
-    return list(zip(edges, edges[1:])) if stop > start else []
-
-
 def stack(pieces: Sequence[sparse.csr_matrix], columns: int) -> sparse.csr_matrix:
     if len(pieces) == 1:
         return pieces[0]
@@ -136,7 +84,7 @@ def dense_pieces(
         tiles = []
         for left, right in ranges(0, columns, width):
             tile = np.asarray(array[(slice(low, high), slice(left, right))[::step]])
-            tiles.append(cleaned(tile.T if transposed else tile, origin))
+            tiles.append(to_clean_csr(tile.T if transposed else tile, origin))
         yield tiles[0] if len(tiles) == 1 else sparse.hstack(tiles, "csr")
 
 
@@ -159,8 +107,7 @@ class ColumnMajor:
         return ranges_by_nonzeros(self.gene_indptr(), max(BAND_NONZEROS, self.shape[0]))
 
     def scatter(self, job: tuple[int, int]) -> Iterator[tuple[int, sparse.csr_matrix]]:
-        band = self.gene_rows(*job).T.tocsr()
-        yield 0, sparse.csr_matrix((band.data, band.indices + job[0], band.indptr), self.shape)
+        yield 0, shift_columns(self.gene_rows(*job).T.tocsr(), job[0], self.shape[1])
 
     def probe(self) -> sparse.csr_matrix:
         """The band of genes with the most widely detected one, which has the telling values."""
@@ -179,12 +126,3 @@ def probe_values(matrix: Matrix, cells: int = 128) -> sparse.csr_matrix:
     if total > 3 * cells:
         spans = [(start, start + cells) for start in (0, (total - cells) // 2, total - cells)]
     return stack([piece for span in spans for piece in matrix.pieces(*span)], matrix.shape[1])
-
-
-def overlaps(sizes: list[int], start: int, stop: int) -> Iterator[tuple[int, int, int]]:
-    """Which of several stacked tables rows `start` to `stop` fall in, and where in each."""
-    offset = 0
-    for index, size in enumerate(sizes):
-        if max(start, offset) < min(stop, offset + size):
-            yield index, max(start - offset, 0), min(stop - offset, size)
-        offset += size

@@ -7,15 +7,10 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from daskclust.storage.matrix import (
-    ColumnMajor,
-    Matrix,
-    cleaned,
-    compressed_pieces,
-    dense_pieces,
-    ranges,
-    stack,
-)
+from daskclust.maths.counts import shift_columns
+from daskclust.storage.cleaning import to_clean_csr
+from daskclust.storage.matrix import ColumnMajor, Matrix, compressed_pieces, dense_pieces, stack
+from daskclust.storage.ranges import ranges
 
 ORIGIN = "the AnnData"
 
@@ -57,7 +52,7 @@ class BackedView(Held):
         )
         for low, high in ranges(start, stop, 1000):
             wanted, order = np.unique(rows[low:high], return_inverse=True)
-            yield cleaned(whole.X[wanted][order][:, self.array._vidx], ORIGIN)
+            yield to_clean_csr(whole.X[wanted][order][:, self.array._vidx], ORIGIN)
 
 
 @dataclass(frozen=True)
@@ -80,13 +75,11 @@ class DaskMatrix(Held):
         return [(int(rows[i]), int(columns[j]), blocks[i, j]) for i, j in np.ndindex(blocks.shape)]
 
     def probe(self) -> sparse.csr_matrix:
-        return cleaned(self.array[:384].compute(), ORIGIN)
+        return to_clean_csr(self.array[:384].compute(), ORIGIN)
 
 
 def place_chunk(chunk: Any, first_gene: int, genes: int) -> sparse.csr_matrix:
-    rows = cleaned(chunk, ORIGIN)
-    shape = (rows.shape[0], genes)
-    return sparse.csr_matrix((rows.data, rows.indices + first_gene, rows.indptr), shape)
+    return shift_columns(to_clean_csr(chunk, ORIGIN), first_gene, genes)
 
 
 def held_matrix(array: Any) -> Matrix:

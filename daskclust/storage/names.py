@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from daskclust.storage.matrix import overlaps, ranges
-from daskclust.storage.tables import Table
+from daskclust.storage.ranges import overlaps, ranges
+from daskclust.storage.tables import TABLE_ROWS, Table
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ class SubsetNames:
 
     def read(self, start: int, stop: int) -> np.ndarray:
         rows = self.rows[start:stop]
-        spans = ranges(int(rows[0]), int(rows[-1]) + 1, 2**18)
+        spans = ranges(int(rows[0]), int(rows[-1]) + 1, TABLE_ROWS)
         return np.concatenate(
             [self.names.read(a, b)[rows[(rows >= a) & (rows < b)] - a] for a, b in spans]
         )

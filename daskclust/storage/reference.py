@@ -28,6 +28,7 @@ class Reference:
     sample: sparse.csr_matrix
     sample_labels: np.ndarray
     are_counts: bool
+    key: str  # the name of the labels
 
     def save(self, output: Output) -> None:
         arrays = {name: getattr(self, name) for name in _PLAIN}
@@ -36,6 +37,7 @@ class Reference:
         arrays |= {
             _VERSION_KEY: FORMAT_VERSION,
             "are_counts": self.are_counts,
+            "key": self.key,
             "values": self.sample.data.astype(narrowest_dtype(self.sample.data)),
             "gene_steps": steps.astype(np.int16 if len(self.ids) < 2**15 else np.int32),
             "indptr": self.sample.indptr,
@@ -64,4 +66,6 @@ class Reference:
             arrays = {
                 name: x.astype(object) if x.dtype.kind == "U" else x for name, x in arrays.items()
             }
-            return cls(sample=sample, are_counts=bool(saved["are_counts"]), **arrays)
+            return cls(
+                sample=sample, are_counts=bool(saved["are_counts"]), key=str(saved["key"]), **arrays
+            )

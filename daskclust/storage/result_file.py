@@ -16,6 +16,7 @@ from daskclust.storage.output import container_at
 from daskclust.storage.tables import StoredTable
 
 FORMAT_VERSION = 1
+EMBEDDING, MEMBERSHIPS, TSNE = "X_daskclust", "X_membership", "X_tsne"  # the keys of obsm
 
 
 @dataclass(frozen=True)

@@ -14,11 +14,8 @@ from scipy import sparse
 from daskclust.maths.counts import exact_floats, narrowest_dtype
 from daskclust.maths.jit import kernel
 from daskclust.storage.location import Location
-from daskclust.storage.matrix import (
-    PIECE_NONZEROS,
-    ranges_by_nonzeros,
-    stack,
-)
+from daskclust.storage.matrix import PIECE_NONZEROS, stack
+from daskclust.storage.ranges import ranges_by_nonzeros
 
 OFFSET_BYTES = 4
 

@@ -9,7 +9,8 @@ from scipy import sparse
 from daskclust.errors import InputError
 from daskclust.maths.counts import exact_floats, take_columns
 from daskclust.maths.units import LARGEST_LOG, Units
-from daskclust.storage.matrix import Matrix, RowMatrix, overlaps, stack
+from daskclust.storage.matrix import Matrix, RowMatrix, stack
+from daskclust.storage.ranges import overlaps
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,8 @@ from daskclust.storage.container import Container, as_text, child_names, is_grou
 if TYPE_CHECKING:
     import pandas as pd
 
+TABLE_ROWS = 2**18  # read at a time, since text takes many times its size as objects
+
 
 class Table(Protocol):
     @property

@@ -9,8 +9,8 @@ import numpy as np
 
 from daskclust.storage.dense import DenseRows
 from daskclust.storage.location import Location, retrying
-from daskclust.storage.matrix import ranges
 from daskclust.storage.output import OUR_ATTRIBUTE, Output
+from daskclust.storage.ranges import ranges
 
 if TYPE_CHECKING:
     import pandas as pd

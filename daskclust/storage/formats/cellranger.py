@@ -12,9 +12,10 @@ import pandas as pd
 from scipy import sparse
 
 from daskclust.errors import InputError, listing, unknown
+from daskclust.storage.cleaning import to_clean_csr
 from daskclust.storage.container import Container, as_text, child_names, is_group, reading
 from daskclust.storage.location import Location
-from daskclust.storage.matrix import BAND_NONZEROS, cleaned
+from daskclust.storage.matrix import BAND_NONZEROS
 from daskclust.storage.source import Layer, ReadOptions, Source
 from daskclust.storage.stored import StoredCsr
 from daskclust.storage.tables import StoredTable
@@ -125,7 +126,7 @@ class MarketMatrix:
         first = int(cells.min()) - 1
         where = (cells - 1 - first).astype(np.int32), (genes - 1).astype(np.int32)
         piece = sparse.csr_matrix((values, where), (int(cells.max()) - first, self.shape[1]))
-        return first, cleaned(piece, self.location)
+        return first, to_clean_csr(piece, self.location)
 
 
 def _beside(matrix: Location, *stems: str) -> Location:

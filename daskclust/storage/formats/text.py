@@ -12,9 +12,11 @@ import pandas as pd
 from scipy import sparse
 
 from daskclust.errors import InputError, listing
+from daskclust.maths.counts import shift_columns
+from daskclust.storage.cleaning import to_clean_csr
 from daskclust.storage.container import reading
 from daskclust.storage.location import Location
-from daskclust.storage.matrix import DENSE_VALUES, cleaned
+from daskclust.storage.matrix import DENSE_VALUES
 from daskclust.storage.source import Layer, ReadOptions, Source
 from daskclust.storage.tables import HeldTable
 
@@ -75,7 +77,7 @@ class TextMatrix:
         return self.sample
 
     def with_sample(self, lines: list[tuple[int, str]]) -> "TextMatrix":
-        rows = cleaned(
+        rows = to_clean_csr(
             self._numbers([x for x in lines if x[0] not in self.skipped_lines]), self.location
         )
         return replace(self, sample=rows.T.tocsr() if self.genes_in_rows else rows)
@@ -87,13 +89,9 @@ class TextMatrix:
         while lines := list(
             itertools.islice(body, max(1, DENSE_VALUES // len(self.value_columns)))
         ):
-            rows = cleaned(self._numbers(lines), self.location)
+            rows = to_clean_csr(self._numbers(lines), self.location)
             if self.genes_in_rows:
-                rows = rows.T.tocsr()
-                yield (
-                    0,
-                    sparse.csr_matrix((rows.data, rows.indices + done, rows.indptr), self.shape),
-                )
+                yield 0, shift_columns(rows.T.tocsr(), done, self.shape[1])
             else:
                 yield done, rows
             done += len(lines)

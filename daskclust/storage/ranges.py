@@ -1,0 +1,27 @@
+"""Ranges of rows."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+
+def ranges_by_nonzeros(indptr: np.ndarray, nonzeros: int) -> list[tuple[int, int]]:
+    """Consecutive ranges of rows with about this many nonzeros each."""
+    cuts = np.searchsorted(indptr, np.arange(indptr[0], indptr[-1], nonzeros)[1:])
+    edges = np.unique([0, *cuts, len(indptr) - 1]).tolist()
+    return list(zip(edges, edges[1:]))
+
+
+def ranges(start: int, stop: int, step: int) -> list[tuple[int, int]]:
+    """start to stop, cut at the multiples of `step`."""
+    edges = [start, *range((start // step + 1) * step, stop, step), stop]
+    return list(zip(edges, edges[1:])) if stop > start else []
+
+
+def overlaps(sizes: list[int], start: int, stop: int) -> Iterator[tuple[int, int, int]]:
+    """Which of several stacked tables rows `start` to `stop` fall in, and where in each."""
+    offset = 0
+    for index, size in enumerate(sizes):
+        if max(start, offset) < min(stop, offset + size):
+            yield index, max(start - offset, 0), min(stop - offset, size)
+        offset += size
