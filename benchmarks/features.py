@@ -49,7 +49,6 @@ CASES = {
 }
 ONLY_WRITERS = ("convert", "oversample", "reference", "report")  # other calls return their result
 MOST_IMPUTED = 250_000
-PATIENCE = 1.2  # a peer is stopped at this many times the slowest case beside it
 
 
 def cell_count(path: Path) -> int:
@@ -127,7 +126,7 @@ def time_peer(recipe: str, path: Path, limit: float) -> dict[str, object]:
     return {"peer_command": cost.seconds, "peer_call": in_memory, "stopped": cost.seconds >= limit}
 
 
-def time_input(path: Path, cases: list[str], peers: bool) -> pd.DataFrame:
+def time_input(path: Path, cases: list[str], patience: float) -> pd.DataFrame:
     cells = cell_count(path)
     lines = {case: words_of(case, path, cells) for case in cases if applies(case, path, cells)}
     warm(path)
@@ -136,13 +135,13 @@ def time_input(path: Path, cases: list[str], peers: bool) -> pd.DataFrame:
         clear_output(words)
         cost = measure(*DASKCLUST, *words)
         table.loc[case, ["command", "peak_gb"]] = cost.seconds, cost.peak_gb
-    if path.suffix == ".h5ad" and peers:
+    if path.suffix == ".h5ad" and patience:
         calls = [sys.executable, __file__, "--calls", json.dumps([str(path), lines])]
         table["call"] = pd.Series(json.loads(subprocess.check_output(calls).splitlines()[-1]))
     table["peer"] = [CASES[case][1] for case in lines]
-    if not peers:
+    if not patience:
         return table
-    limits = PATIENCE * table.groupby("peer")["command"].max() + 1.5
+    limits = patience * table.groupby("peer")["command"].max() + 1.5
     found = {recipe: time_peer(recipe, path, limit) for recipe, limit in limits.items()}
     return table.join(pd.DataFrame.from_dict(found, orient="index"), on="peer")
 
@@ -152,7 +151,12 @@ if __name__ == "__main__":
     parser.add_argument("--file", type=Path, help="in place of the simulated inputs")
     parser.add_argument("--inputs", nargs="+", default=list(SHAPES), choices=SHAPES)
     parser.add_argument("--cases", type=lambda text: text.split(","), default=list(CASES))
-    parser.add_argument("--no-peers", action="store_true")
+    parser.add_argument(
+        "--patience",
+        type=float,
+        default=1.2,
+        help="stop a peer at this many times the slowest case beside it; 0 times only commands",
+    )
     parser.add_argument("--calls", help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     if arguments.calls:
@@ -161,7 +165,7 @@ if __name__ == "__main__":
     tables = {}
     for name in [arguments.file] if arguments.file else arguments.inputs:
         path = arguments.file or make(name)
-        tables[name] = time_input(path, arguments.cases, not arguments.no_peers)
+        tables[name] = time_input(path, arguments.cases, arguments.patience)
         print(name)
         show(tables[name])
         pd.concat(tables, names=["input"]).round(2).to_csv(WORK / "features.csv")

@@ -19,7 +19,7 @@ if __name__ == "__main__":
     )  # compiles the kernels
     for path in arguments.files:
         truth, rows = column(path, "label"), []
-        for _ in range(2):
+        for _ in range(3):
             warm(path)
             remove(result)
             cost = measure(*DASKCLUST, "cluster", path, "-o", result, "--quiet")
