@@ -157,6 +157,7 @@ if __name__ == "__main__":
         default=1.2,
         help="stop a peer at this many times the slowest case beside it; 0 times only commands",
     )
+    parser.add_argument("--illico", action="store_true", help="also time illico's Wilcoxon test")
     parser.add_argument("--calls", help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     if arguments.calls:
@@ -168,4 +169,6 @@ if __name__ == "__main__":
         tables[name] = time_input(path, arguments.cases, arguments.patience)
         print(name)
         show(tables[name])
+        if arguments.illico:
+            print("illico:", measure(*peer("illico"), "illico_markers", path, WORK / "labels.npy"))
         pd.concat(tables, names=["input"]).round(2).to_csv(WORK / "features.csv")

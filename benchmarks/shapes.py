@@ -1,4 +1,4 @@
-"""Simulated inputs of many shapes and layouts, on which nothing was tuned."""
+"""Simulated inputs of many shapes and layouts, on which no method was tuned."""
 
 import gzip
 from pathlib import Path
