@@ -60,7 +60,8 @@ def number_by_appearance(labels: np.ndarray) -> np.ndarray:
 
 
 def squared_distances(rows: np.ndarray, centres: np.ndarray) -> np.ndarray:
-    distances = rows @ (-2 * centres.T)
+    with np.errstate(invalid="ignore"):  # BLAS can raise the flag for finite, narrow rows
+        distances = rows @ (-2 * centres.T)
     distances += np.einsum("ij,ij->i", centres, centres)
     distances += np.einsum("ij,ij->i", rows, rows)[:, None]
     return np.maximum(distances, 0, out=distances)
