@@ -1,6 +1,5 @@
 """One call, from checking its output to removing its work store."""
 
-import functools
 import tempfile
 import weakref
 from contextlib import ExitStack
@@ -91,12 +90,12 @@ class Call:
         if not name:
             require_output(remote, self.output)
             return Run(runner, seed=settings.seed)
-        open_store = functools.cache(lambda: self._open_store(remote))
+        run = Run(runner, lambda: self._open_store(remote), settings.seed, self._resumable)
         if self.output and settings.work_dir is None:
-            open_store()  # it is beside the output, so its check serves for both
+            _ = run.store  # it is beside the output, so opening it checks both
         else:
             require_output(remote, self.output)
-        return Run(runner, open_store, settings.seed, self._resumable)
+        return run
 
     def _open_store(self, remote: Runner | None) -> WorkStore:
         if self.settings.work_dir is not None:

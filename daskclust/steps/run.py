@@ -4,7 +4,7 @@ import re
 import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from operator import add
 from typing import Any, TypeVar
 
@@ -96,7 +96,7 @@ class Run:
         self._open_store, self._resumable, self._keys = open_store, resumable, set[str]()
         self.note = runner.reporter.note
 
-    @property
+    @cached_property
     def store(self) -> WorkStore:
         assert self._open_store is not None, "this run has no work store"
         return self._open_store()

@@ -18,6 +18,7 @@ from daskclust.storage.matrix import PIECE_NONZEROS, stack
 from daskclust.storage.ranges import ranges_by_nonzeros
 
 OFFSET_BYTES = 4
+PART_NONZEROS = 2**22
 
 
 @dataclass(frozen=True)
@@ -141,9 +142,6 @@ class RowStore:
             _unpack(chunk, genes[start:], values[start:])
         arrays = exact_floats(values), genes, indptr.astype(np.int32)
         return sparse.csr_matrix(arrays, (len(indptr) - 1, self.shape[1]))
-
-
-PART_NONZEROS = 2**22
 
 
 def write_parts(
