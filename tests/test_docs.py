@@ -46,7 +46,7 @@ def test_the_tutorial(data):
     assert run_examples(ROOT / "docs/tutorial.md") == 10
     assert (
         dc.read_result("t_cells.zarr").labels.notna().sum()
-        == dc.read_result("clusters.zarr").labels.isin(["1", "2", "6"]).sum()
+        == dc.read_result("clusters.zarr").labels.isin(["1", "2", "5", "8"]).sum()
     )
 
 
