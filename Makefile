@@ -17,7 +17,7 @@ lint: $(VENV)/installed-test
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# Needs micromamba, for MinIO and a Kubernetes API server.
+# Needs chromium; and micromamba, for MinIO and a Kubernetes API server.
 test-servers: $(VENV)/installed-test $(TOOLS)/installed
 	DASKCLUST_TOOLS=$(TOOLS) $(BIN)/pytest -q -m servers
 

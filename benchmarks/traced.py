@@ -13,7 +13,7 @@ if __name__ == "__main__":
     from distributed.comm import tcp
 
     from daskclust.app.cli import program
-    from daskclust.execution.progress import Reporter
+    from daskclust.engine.progress import Reporter
 
     seen: Counter[str] = Counter()
     stage, to_frames, from_frames = Reporter.stage, tcp.to_frames, tcp.from_frames

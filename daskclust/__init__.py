@@ -9,39 +9,44 @@ from daskclust.version import __version__
 if TYPE_CHECKING:
     from daskclust.api.cluster import cluster
     from daskclust.api.convert import convert, oversample
+    from daskclust.api.cut import cut
     from daskclust.api.dataset import open
-    from daskclust.api.from_result import cut, tsne
+    from daskclust.api.export import export
     from daskclust.api.heterogeneity import heterogeneity
+    from daskclust.api.label import label
+    from daskclust.api.layouts import tsne, umap
     from daskclust.api.mapping import map_to_reference, save_reference
     from daskclust.api.markers import markers
-    from daskclust.api.pseudobulk import pseudobulk
+    from daskclust.api.pseudobulk import proportions, pseudobulk
+    from daskclust.api.qc import qc
     from daskclust.api.result import Result, read_result
     from daskclust.api.simulate import simulate
+    from daskclust.api.suggest import suggest
     from daskclust.app import plots
+    from daskclust.app.plot import plot
     from daskclust.app.report import report
 
 # Loaded on first use, so that `--help` and workers import only what they need.
 _HOMES = {
+    **{x: f"api.{x}" for x in ("cluster", "convert", "cut", "export", "heterogeneity", "label")},
+    **{x: f"api.{x}" for x in ("markers", "pseudobulk", "qc", "simulate", "suggest")},
     "Result": "api.result",
-    "cluster": "api.cluster",
-    "convert": "api.convert",
-    "cut": "api.from_result",
-    "heterogeneity": "api.heterogeneity",
     "map_to_reference": "api.mapping",
-    "markers": "api.markers",
     "open": "api.dataset",
     "oversample": "api.convert",
-    "pseudobulk": "api.pseudobulk",
+    "plot": "app.plot",
+    "proportions": "api.pseudobulk",
     "read_result": "api.result",
     "report": "app.report",
     "save_reference": "api.mapping",
-    "simulate": "api.simulate",
-    "tsne": "api.from_result",
+    "tsne": "api.layouts",
+    "umap": "api.layouts",
 }
 __all__ = [
-    "InputError", "Result", "RunError", "__version__", "cluster", "convert", "cut", "heterogeneity",
-    "map_to_reference", "markers", "open", "oversample", "plots", "pseudobulk", "read_result",
-    "report", "save_reference", "simulate", "tsne",
+    "InputError", "Result", "RunError", "__version__", "cluster", "convert", "cut", "export",
+    "heterogeneity", "label", "map_to_reference", "markers", "open", "oversample", "plot", "plots",
+    "proportions", "pseudobulk", "qc", "read_result", "report", "save_reference", "simulate",
+    "suggest", "tsne", "umap",
 ]  # fmt: skip
 
 

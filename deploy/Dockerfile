@@ -1,8 +1,12 @@
 # From the top of the repository: docker build -f deploy/Dockerfile -t daskclust .
-FROM python:3.11-slim-bookworm
-
+# The full image has a compiler, for openTSNE, which has no wheel for arm64.
+FROM python:3.11-bookworm AS wheels
 COPY deploy/requirements.txt /src/
-RUN pip install --no-cache-dir --no-deps -r /src/requirements.txt
+RUN pip wheel --no-cache-dir --no-deps -r /src/requirements.txt -w /wheels
+
+FROM python:3.11-slim-bookworm
+RUN apt-get update && apt-get install -y --no-install-recommends libgomp1 && rm -r /var/lib/apt/lists
+RUN --mount=from=wheels,source=/wheels,target=/wheels pip install --no-cache-dir --no-deps /wheels/*
 COPY pyproject.toml README.md LICENSE /src/
 COPY daskclust /src/daskclust
 # The image ships without bytecode for the standard library, which would slow every start.

@@ -1,11 +1,14 @@
 import contextlib
 import io
 import os
+import re
+import shlex
 import signal
 from pathlib import Path
 from unittest import mock
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import sparse
 from scipy.special import xlogy
@@ -82,3 +85,39 @@ def paper_decomposition(x, memberships):
         for k in range(len(sizes))
     )
     return xlogy(x, cells * x).sum(axis=0), inter, intra
+
+
+def mean_f1(truth, found):
+    """The mean over true types of each one's F1 with its best cluster."""
+    shared = pd.crosstab(np.asarray(truth), np.asarray(found)).to_numpy()
+    return (2 * shared / np.add.outer(shared.sum(axis=1), shared.sum(axis=0))).max(axis=1).mean()
+
+
+def files_in(folder):
+    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+
+
+def run_examples(page):
+    """Every Python block, and every `daskclust` line of a shell block. Returns how many ran."""
+    ran, names = 0, {}
+    for language, block in re.findall(r"```(sh|python)\n(.*?)```", page.read_text("utf-8"), re.S):
+        if language == "python":
+            exec(block, names)
+            ran += 1
+            continue
+        for line in block.replace("\\\n", " ").splitlines():
+            if line.startswith("daskclust ") and not line.startswith("daskclust demo"):
+                succeeds(*shlex.split(line, comments=True)[1:])
+                ran += 1
+    return ran
+
+
+def among_droplets(cells, count):
+    """The cells, and then droplets of their pooled profile with about 50 counts."""
+    import anndata
+
+    rng, pooled = np.random.default_rng(0), np.asarray(cells.X.sum(axis=0), float).ravel()
+    rows = np.repeat(np.arange(count), rng.lognormal(np.log(50), 0.5, count).astype(int))
+    genes = rng.choice(len(pooled), len(rows), p=pooled / pooled.sum())
+    droplets = sparse.csr_matrix((np.ones(len(rows), "f4"), (rows, genes)), (count, len(pooled)))
+    return anndata.AnnData(sparse.vstack([cells.X, droplets], "csr"), var=cells.var)

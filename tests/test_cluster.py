@@ -43,16 +43,6 @@ def test_ten_times_the_cells_give_the_same_clusters():
         assert ari(result.labels, adata.obs["cell_type"]) > 0.99
 
 
-def test_a_rare_type_is_found_beyond_the_sample(monkeypatch):
-    monkeypatch.setattr("daskclust.steps.embed.SAMPLE_CELLS", 500)
-    monkeypatch.setattr("daskclust.steps.atlas.SAMPLE_CELLS", 500)
-    adata = dc.simulate(9000, genes=1000, types=3)
-    rare = (adata.obs["cell_type"] == "type 2").to_numpy()
-    adata = adata[~rare | (rare.cumsum() <= 25)].copy()
-    labels = dc.cluster(adata).labels
-    assert pd.crosstab(labels, adata.obs["cell_type"].to_numpy()).loc["2"].tolist() == [0, 0, 25]
-
-
 @pytest.mark.parametrize("method", METHODS)
 @pytest.mark.parametrize("k", [1, 4, 60])
 def test_k_is_exact(small, method, k):

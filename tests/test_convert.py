@@ -10,12 +10,12 @@ import daskclust as dc
 
 @pytest.fixture(autouse=True)
 def small_chunks(monkeypatch):
-    monkeypatch.setattr("daskclust.storage.csr_writer.CHUNK_VALUES", 20_000)
-    monkeypatch.setattr("daskclust.storage.csr_writer.TASK_VALUES", 60_000)
+    monkeypatch.setattr("daskclust.outputs.csr_writer.CHUNK_VALUES", 20_000)
+    monkeypatch.setattr("daskclust.outputs.csr_writer.TASK_VALUES", 60_000)
 
 
 @pytest.mark.parametrize(
-    ("scale", "dtype"), [(1, "u2"), (70_000, "f4"), (2**24 + 1, "f8"), (1.1, "f8")]
+    ("scale", "dtype"), [(1, "f4"), (70_000, "f4"), (2**24 + 1, "f8"), (1.1, "f8")]
 )
 def test_convert_is_lossless(atlas, scale, dtype):
     atlas.X = atlas.X.astype(float) * scale
@@ -37,7 +37,7 @@ def test_convert_is_lossless(atlas, scale, dtype):
             check_categorical=False,
         )
     arrays = zarr.open_group("out.zarr", mode="r")["X"]
-    assert [arrays[name].dtype for name in ("data", "indices", "indptr")] == [dtype, "u2", "i8"]
+    assert [arrays[name].dtype for name in ("data", "indices", "indptr")] == [dtype, "i4", "i4"]
 
 
 def test_converted_input_gives_identical_results(atlas_path, clustered):

@@ -1,12 +1,11 @@
 """The manual's examples run, and its links lead somewhere."""
 
 import re
-import shlex
 import shutil
 from pathlib import Path
 
 import pytest
-from support import real, succeeds
+from support import real, run_examples
 
 import daskclust as dc
 from daskclust.app.cli import commands
@@ -15,24 +14,9 @@ ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
-def run_examples(page):
-    """Every Python block, and every `daskclust` line of a shell block. Returns how many ran."""
-    ran, names = 0, {}
-    for language, block in re.findall(r"```(sh|python)\n(.*?)```", page.read_text("utf-8"), re.S):
-        if language == "python":
-            exec(block, names)
-            ran += 1
-            continue
-        for line in block.replace("\\\n", " ").splitlines():
-            if line.startswith("daskclust ") and not line.startswith("daskclust demo"):
-                succeeds(*shlex.split(line, comments=True)[1:])
-                ran += 1
-    return ran
-
-
 @pytest.fixture(autouse=True)
 def small_maps(monkeypatch):
-    monkeypatch.setattr("daskclust.steps.layout.SAMPLE_CELLS", 300)
+    monkeypatch.setattr("daskclust.analyses.layouts.passes.TSNE_CELLS", 300)
 
 
 @pytest.mark.parametrize("data", ["simulated", "real"])

@@ -15,19 +15,21 @@ from scipy import sparse
 from support import cli, refusal, succeeds
 
 import daskclust as dc
-from daskclust.execution.plan import MB, Needs, Resources, local_plan
-from daskclust.execution.progress import Reporter
-from daskclust.execution.runner import Runner, thread_runner
-from daskclust.storage import location, stored
-from daskclust.storage.workstore import WorkStore
+from daskclust.engine import location
+from daskclust.engine.plan import MB, Needs, Resources, local_plan
+from daskclust.engine.progress import Reporter
+from daskclust.engine.run import Run
+from daskclust.engine.threads import Threads, threads
+from daskclust.engine.workstore import WorkStore
+from daskclust.inputs import stored
 
 SHARP = {"method": "sharp", "block_size": 600, "projections": 5, "log": "always"}
 
 
 def record_ensembles():
     """Runs on each worker: count the cells that go through hclust and through wMetaC."""
-    import daskclust.steps.atlas
-    import daskclust.steps.sharp
+    import daskclust.analyses.atlas.blocks
+    import daskclust.analyses.sharp.passes
     from daskclust.maths import ensemble
 
     def hclust(projection, *arguments):
@@ -39,7 +41,7 @@ def record_ensembles():
         return ensemble.wmetac(labelings, *arguments)
 
     before, ensemble.seen = getattr(ensemble, "seen", None), {"hclust": 0, "wmetac": 0}
-    for module in daskclust.steps.atlas, daskclust.steps.sharp:
+    for module in daskclust.analyses.atlas.blocks, daskclust.analyses.sharp.passes:
         module.cluster_projection, module.wmetac = hclust, wmetac
     return before
 
@@ -115,7 +117,7 @@ def test_a_script_without_a_main_guard_gets_a_loopback_cluster(atlas_path, clust
         time.sleep(0.02)
     assert (process.communicate()[0], process.returncode) == ("started\n", 0)
     assert addresses == {"127.0.0.1"}
-    assert len(children) >= 2 and not any(child.is_running() for child in children)
+    assert len(children) >= 2 and not psutil.wait_procs(children, 10)[1]
     assert list(dc.read_result("r.zarr").labels) == list(clustered.labels)
 
 
@@ -141,28 +143,32 @@ def test_passes_over_the_input(atlas_path, monkeypatch, call, passes):
 
 
 def test_the_driver_receives_a_few_bytes_a_cell(monkeypatch):
-    received, result = [], Runner._result
+    received, compute = [], Threads.compute
 
-    def weigh(self, future):
-        received[-1] += len(pickle.dumps(result(self, future)))
-        return result(self, future)
+    def weigh(self, *arguments):
+        values = compute(self, *arguments)
+        received[-1] += len(pickle.dumps(values))
+        return values
 
-    monkeypatch.setattr(Runner, "_result", weigh)
-    for module in "embed", "atlas":
-        monkeypatch.setattr(f"daskclust.steps.{module}.SAMPLE_CELLS", 1000)
-    for cells in 20_000, 40_000:
+    monkeypatch.setattr(Threads, "compute", weigh)
+    monkeypatch.setattr(
+        Threads, "keep", lambda self, graph, key: compute(self, graph, [key], set(), int)[0]
+    )
+    monkeypatch.setattr("daskclust.analyses.sample.MOST_CELLS", 1000)
+    for cells in 20_000, 60_000:
         received.append(0)
-        dc.cluster(dc.simulate(cells, genes=100, types=2))
-    assert (received[1] - received[0]) / 20_000 < 80
+        dc.simulate(cells, genes=100, types=2).write_h5ad("in.h5ad")
+        dc.cluster("in.h5ad", output=f"{cells}.zarr")
+    assert (received[1] - received[0]) / 40_000 < 5
 
 
 @pytest.mark.parametrize("count", [1, 8, 9, 65, 200])
 def test_reduction_keeps_the_order(count):
-    with thread_runner(Reporter(), 4) as runner:
-        assert runner.map("", abs, range(count), count) == list(range(count))
-        assert runner.reduce("", lambda n: [n], range(count), list.__add__, count) == list(
-            range(count)
-        )
+    numbers = list(range(count))
+    with threads(4) as scheduler:
+        run, items = Run(scheduler, Reporter()), [(n,) for n in numbers]
+        assert run.map("each", abs, items) == numbers
+        assert run.reduce("all", lambda n: [n], items) == numbers
 
 
 def test_the_budget_lowers_the_worker_count():
@@ -195,7 +201,7 @@ def test_a_rerun_continues_only_from_the_same_input_and_parameters(atlas, cluste
 
     def interrupted():
         with monkeypatch.context() as patch:
-            patch.setattr("daskclust.steps.atlas.split_clusters", interrupt)
+            patch.setattr("daskclust.analyses.atlas.passes._find_rare", interrupt)
             assert cli("cluster", "in.h5ad", "-o", "r.zarr", "--overwrite")[0] == 1
 
     atlas.write_h5ad("in.h5ad")
@@ -203,7 +209,7 @@ def test_a_rerun_continues_only_from_the_same_input_and_parameters(atlas, cluste
     assert not os.path.exists("r.zarr")
     assert "Continuing" not in succeeds("cluster", "in.h5ad", "-o", "r.zarr", "--seed", 1)
     with monkeypatch.context() as patch:
-        patch.setattr("daskclust.steps.atlas.wmetac", interrupt)
+        patch.setattr("daskclust.analyses.atlas.passes.cluster_blocks", interrupt)
         assert "Continuing" in succeeds("cluster", "in.h5ad", "-o", "r.zarr", "--overwrite")
     assert list(dc.read_result("r.zarr").labels) == list(clustered.labels)
     interrupted()
@@ -245,16 +251,20 @@ def test_another_embedding_is_another_run_and_a_gutted_store_is_dropped(small, m
     small.write_h5ad("in.h5ad")
     command = "cluster", "in.h5ad", "-o", "r.zarr", "--overwrite", "--use-rep"
     with monkeypatch.context() as patch:
-        patch.setattr("daskclust.steps.atlas.split_clusters", interrupt)
+        patch.setattr("daskclust.analyses.atlas.passes._AssignLeaves", interrupt)
         assert cli(*command, "A")[0] == 1
     assert "Continuing" not in succeeds(*command, "B")
-    next(Path().glob("r.zarr.work/*/embedding/0")).unlink()
+    next(Path().glob("r.zarr.work/*/places/*")).unlink()
     assert [cli(*command, "A")[0] for _ in range(2)] == [1, 0]
 
 
 def test_the_tree_of_sums_is_the_same_for_any_number_of_threads():
-    def tree(threads):
-        with thread_runner(Reporter(), threads) as runner:
-            return runner.reduce("", str, range(203), "({} {})".format, 203)
+    class Sum(str):
+        def __add__(self, other):
+            return Sum(f"({self} {other})")
+
+    def tree(count):
+        with threads(count) as scheduler:
+            return Run(scheduler, Reporter()).reduce("all", Sum, [(n,) for n in range(203)])
 
     assert tree(1) == tree(3) == tree(40)

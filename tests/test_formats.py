@@ -17,7 +17,9 @@ from scipy import io, sparse
 from support import dense, real, refusal, succeeds
 
 import daskclust as dc
-from daskclust.storage.chunks import Chunks, hdf5_decoder
+from daskclust.engine.location import Location
+from daskclust.inputs.chunks import Hdf5Chunks, long_array
+from daskclust.inputs.container import Container
 
 
 def same(data, adata, **options):
@@ -144,8 +146,8 @@ def test_zarr_versions_shards_and_zips(small):
 
 
 def test_large_csc_is_transposed_in_bands(atlas, clustered, monkeypatch):
-    monkeypatch.setattr("daskclust.storage.matrix.BAND_NONZEROS", 50_000)
-    for module in "storage.rowstore", "steps.staging":
+    monkeypatch.setattr("daskclust.inputs.matrix.BAND_NONZEROS", 50_000)
+    for module in "inputs.rowstore", "inputs.staging":
         monkeypatch.setattr(f"daskclust.{module}.PART_NONZEROS", 70_000)
     atlas.X = atlas.X.tocsc()
     atlas.write_h5ad("csc.h5ad")
@@ -279,8 +281,9 @@ def test_gzip_chunks_read_as_h5py_reads_them(dtype, shuffle):
         )
         array[:300], array[400:] = values[:300], values[400:]  # one chunk is never written
         array.id.write_direct_chunk((500,), values[500:600].tobytes(), filter_mask=3)  # not packed
-    with h5py.File("in.h5") as file:
-        chunks = Chunks(file["x"], hdf5_decoder(file["x"]))
+    with h5py.File(Path("in.h5").resolve()) as file:
+        chunks = long_array(Container.at(Location.of("in.h5"), "hdf5"), "x", file["x"])
+        assert isinstance(chunks, Hdf5Chunks)
         for span in slice(0, 1050), slice(150, 151), slice(299, 720), slice(1050, 1050):
             assert np.array_equal(chunks[span], file["x"][span])
 
@@ -344,7 +347,7 @@ def test_wide_tables_and_tables_without_cell_names():
 
 
 def test_the_kind_of_values_is_not_judged_by_the_first_genes(small, monkeypatch):
-    monkeypatch.setattr("daskclust.storage.formats.text.DENSE_VALUES", 100)
+    monkeypatch.setattr("daskclust.inputs.formats.text.DENSE_VALUES", 100)
     table = pd.DataFrame(
         np.log1p(dense(small.X).T / dense(small.X).sum(axis=1) * 1e4),
         small.var_names,

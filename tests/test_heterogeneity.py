@@ -10,8 +10,8 @@ from sklearn.neighbors import NearestNeighbors
 from support import dense, paper_decomposition, paper_shares, real, refusal, succeeds
 
 import daskclust as dc
+from daskclust.analyses.scec import imputation
 from daskclust.maths.neighbours import nearest_neighbours, smoothing_operator
-from daskclust.steps import imputation
 
 PARTS = ["heterogeneity", "inter_cluster", "intra_cluster"]
 
@@ -42,7 +42,7 @@ def test_any_chunking_gives_the_papers_decomposition(seed, height, width, scale)
 
 def test_many_tasks_and_many_groups(atlas, monkeypatch):
     monkeypatch.setattr("daskclust.maths.totals.DENSE_TOTALS", 1000)
-    monkeypatch.setattr("daskclust.steps.run.SPAN_CELLS", 30)
+    monkeypatch.setattr("daskclust.engine.spans.FEWEST_CELLS", 30)
     labels = np.arange(atlas.n_obs) % 7
     expected = paper_decomposition(paper_shares(atlas.X), np.eye(7)[labels])
     np.testing.assert_allclose(
@@ -144,6 +144,6 @@ def test_too_few_cells_to_impute_are_refused(small):
 
 def test_the_tree_finds_the_neighbours_that_all_pairs_do(atlas, monkeypatch):
     expected = dc.heterogeneity(atlas, impute=True)["heterogeneity"]
-    monkeypatch.setattr("daskclust.steps.neighbours.TREE_CELLS", 0)
+    monkeypatch.setattr("daskclust.analyses.neighbours.TREE_CELLS", 0)
     found = dc.heterogeneity(atlas, impute=True)["heterogeneity"]
     assert np.allclose(found, expected, rtol=1e-2)

@@ -204,7 +204,8 @@ def test_the_best_of_several_matrices(small):
     assert chosen(logged, SCT_counts=counts * 2, counts=counts) == "counts (counts)"
     assert chosen(normalised(small).rint(), counts=counts) == "counts (counts)"
     assert chosen(logged[:, :50], counts, counts=counts[:, :50]) == "raw (counts)"
-    assert chosen(logged, spliced=counts) == "X (log-normalised values)"
+    assert chosen(logged, spliced=counts) == "spliced (counts)"
+    assert chosen(logged, spliced=counts[::-1]) == "X (log-normalised values)"
     for x, var, cause in [
         (uncentred, {"std": np.ones(120)}, "scaled"),
         (sparse.vstack([counts, logged], "csr"), None, "counts for some cells"),

@@ -7,7 +7,7 @@ from sklearn.linear_model import LogisticRegression
 from support import dense, labelled, refusal, succeeds
 
 import daskclust as dc
-from daskclust.maths.transfer import fit_classifier
+from daskclust.maths.logistic import fit_logistic
 
 
 def accuracy(result, truth):
@@ -26,7 +26,7 @@ def pair(atlas):
 @pytest.mark.parametrize("method", ["atlas", "scec", "scec out of core"])
 def test_depth_gene_order_and_mix_do_not_matter(pair, method, monkeypatch):
     if "core" in method:
-        monkeypatch.setattr("daskclust.steps.mapping.POLISH_BELOW", 0)
+        monkeypatch.setattr("daskclust.analyses.mapping.passes.POLISH_BELOW", 0)
     query, reference = pair
     result = dc.map_to_reference(
         query, reference=reference, labels="cell_type", method=method.split()[0]
@@ -122,7 +122,7 @@ def test_the_classifier_matches_scikit_learn():
     rng = np.random.default_rng(0)
     labels = rng.integers(0, 4, 300)
     scores = rng.normal(size=(4, 5))[labels] + rng.normal(size=(300, 5))
-    weights, intercepts = fit_classifier(scores, labels)
+    weights, intercepts = fit_logistic(scores, labels, 0.1)
     # Its default penalty is ten times ours, which scaling the features makes up for.
     expected = (
         LogisticRegression(max_iter=1000)
@@ -137,3 +137,56 @@ def test_a_saved_reference_refuses_other_labels(small):
     assert dc.map_to_reference(small, reference="ref.npz", labels="cell_type").labels.notna().all()
     with pytest.raises(dc.InputError, match="only the labels 'cell_type'"):
         dc.map_to_reference(small, reference="ref.npz", labels="donor")
+
+
+def shifted_pair():
+    atlas = dc.simulate(4000, genes=800, types=6, donors=3, donor_effect=1)
+    return (atlas[(atlas.obs["donor"] == "donor 0") == first].copy() for first in (True, False))
+
+
+@pytest.mark.parametrize("types", [range(6), [1], [0, 5]])
+def test_each_batch_is_corrected_whatever_its_mix(types):
+    known, query = shifted_pair()
+    query = query[query.obs["cell_type"].cat.codes.isin(types)].copy()
+    mapped = dc.map_to_reference(query, reference=known, labels="cell_type", batch="donor")
+    assert (np.asarray(mapped.labels) == np.asarray(query.obs["cell_type"])).mean() > 0.97
+
+
+@pytest.mark.parametrize("name", ["kang_ctrl", "kang_stim"])
+def test_across_labs(name):
+    query, plain = labelled(name), {"CD14+ Mono": "CD14 Mono", "FCGR3A+ Mono": "CD16 Mono"}
+    mapped = dc.map_to_reference(query, reference=labelled("pbmc3k"), labels="label")
+    truth, found = (
+        np.array(["CD4" if "CD4" in x else plain.get(x, x) for x in labels])
+        for labels in (query.obs["label"], mapped.labels)
+    )
+    judged = np.isin(truth, ["CD14 Mono", "CD16 Mono", "CD4", "CD8 T", "NK", "B", "DC"])
+    assert (truth == found)[judged].mean() > 0.91
+    assert (truth == found)[judged & (mapped.confidence > 0.9)].mean() > 0.93
+
+
+@pytest.mark.parametrize("removed", ["NK", "CD16 Mono", "DC"])
+def test_a_close_type_that_the_reference_lacks_is_doubted(removed):
+    known, query = labelled("kang_ctrl"), labelled("kang_stim")
+    mapped = dc.map_to_reference(
+        query, reference=known[known.obs["label"] != removed].copy(), labels="label"
+    )
+    doubted, own = mapped.confidence < 0.5, query.obs["label"] == removed
+    assert doubted[own].mean() > 0.7 and doubted[~own].mean() < 0.2
+
+
+def test_the_query_lands_in_the_atlas_and_is_used_with_it():
+    from sklearn.neighbors import KNeighborsClassifier
+
+    known, query = shifted_pair()
+    known.write_h5ad("known.h5ad")
+    query.write_h5ad("query.h5ad")
+    atlas = dc.tsne(dc.cluster("known.h5ad"))
+    dc.save_reference("known.h5ad", "ref.npz", result=atlas, labels="cluster")
+    mapped = dc.map_to_reference("query.h5ad", reference="ref.npz", batch="donor")
+    for space in "X_daskclust", "X_tsne":
+        vote = KNeighborsClassifier(15).fit(atlas.embedding(space), atlas.labels)
+        assert vote.score(mapped.embedding(space), mapped.labels) > 0.97
+    both = {"data": ["known.h5ad", "query.h5ad"], "result": [atlas, mapped]}
+    assert dc.pseudobulk(**both, groupby="cluster").obs["n_cells"].sum() == 4000
+    dc.report(**both, output="report.html")

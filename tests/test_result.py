@@ -10,12 +10,11 @@ import zarr
 from support import cli, refusal, succeeds
 
 import daskclust as dc
-from daskclust.storage import writer
+from daskclust.outputs import writer
 
 
 @pytest.mark.parametrize(("path", "read"), [("r.zarr", ad.read_zarr), ("r.h5ad", ad.read_h5ad)])
 def test_anndata_opens_the_result(atlas_path, atlas, clustered, tmp_path, monkeypatch, path, read):
-    monkeypatch.setattr(writer, "NAME_CHUNK", 700)
     monkeypatch.setattr(writer, "DENSE_CHUNK_VALUES", 2**15)
     succeeds("cluster", atlas_path, "-o", path)
     stored = read(path)
@@ -30,7 +29,7 @@ def test_anndata_opens_the_result(atlas_path, atlas, clustered, tmp_path, monkey
         stored.var["heterogeneity"], dc.heterogeneity(atlas)["heterogeneity"]
     )
     about = stored.uns["daskclust"]
-    assert (about["format_version"], about["seed"], about["matrix"]) == (1, 0, "X (counts)")
+    assert (about["format_version"], about["seed"], about["matrix"]) == (2, 0, "X (counts)")
     assert [entry.name for entry in tmp_path.iterdir()] == [path]
 
 
@@ -105,7 +104,7 @@ def test_a_full_disk_keeps_the_earlier_output(atlas_path, monkeypatch, path):
         raise OSError(errno.ENOSPC, "No space left on device")
 
     with monkeypatch.context() as patch:
-        patch.setattr(writer, "_write_table", full)
+        patch.setattr(writer, "_fill", full)
         code, _, err = cli("cluster", atlas_path, "-o", path, "--overwrite")
     assert (code, "disk is full" in err, "Traceback" in err) == (1, True, False)
     assert len(dc.read_result(path).labels.categories) == 2
@@ -147,12 +146,12 @@ def test_annotate_keeps_the_users_own_columns(clustered, atlas):
     assert [atlas.obs[key].nunique() for key in ("cluster", "broad_cluster")] == [6, 2]
 
 
-def test_names_are_not_read_from_an_input_that_has_changed(small):
+def test_a_result_keeps_its_names_when_the_input_is_saved_again(small):
     small.write_h5ad("in.h5ad")
     result = dc.cluster("in.h5ad")
     small[::-1].write_h5ad("in.h5ad")
-    with pytest.raises(dc.InputError, match="has changed"):
-        result.annotate(small)
+    result.annotate(small)
+    assert list(small.obs["cluster"]) == list(result.labels)
 
 
 def test_an_unwritable_output_is_refused_before_any_work(atlas_path):

@@ -5,7 +5,7 @@ from scipy.special import softmax
 from support import ari, dense, labelled, paper_decomposition, paper_shares, succeeds
 
 import daskclust as dc
-from daskclust.maths.entropic_clustering import Groups, Objective
+from daskclust.analyses.scec.objective import Groups, Objective
 from daskclust.maths.entropy import Shrinkage
 
 
@@ -53,8 +53,8 @@ def test_it_reports_the_h_s_of_good_clusters(atlas, extra):
 
 
 def test_large_inputs_go_from_a_sample_through_the_map_reduce(atlas, monkeypatch):
-    monkeypatch.setattr("daskclust.steps.scec.SAMPLE_CELLS", 600)
-    monkeypatch.setattr("daskclust.steps.scec.POLISH_BELOW", 0)
+    monkeypatch.setattr("daskclust.analyses.scec.clustering.SAMPLE_CELLS", 600)
+    monkeypatch.setattr("daskclust.analyses.scec.clustering.POLISH_BELOW", 0)
     result = dc.cluster(atlas, method="scec")
     assert len(result.labels.categories) == 6
     assert ari(result.labels, atlas.obs["cell_type"]) > 0.9

@@ -6,11 +6,11 @@ from sklearn.metrics import silhouette_samples
 from support import ari, labelled, real
 
 import daskclust as dc
+from daskclust.analyses.sharp import passes as sharp
+from daskclust.analyses.sharp.projections import SparseProjections, block_sizes, default_dimensions
 from daskclust.maths import ensemble
 from daskclust.maths.rows import group_means, standardise_rows
-from daskclust.maths.sparse_projection import SparseProjections, block_sizes, default_dimensions
 from daskclust.maths.ward import Cuts, cut_tree, top_of_tree
-from daskclust.steps import sharp
 
 SETS = ["klein_subset", "tian_celseq2_5cl", "zeisel"]
 
@@ -97,14 +97,14 @@ def test_projections_are_very_sparse_with_unit_variance():
 def test_blocks_are_drawn_from_the_whole_input(atlas, monkeypatch):
     blocks, cluster_block = [], sharp._ClusterBlock.__call__
 
-    def spy(self, number, ranks):
+    def spy(self, ranks):
         blocks.append(ranks)
-        return cluster_block(self, number, ranks)
+        return cluster_block(self, ranks)
 
     monkeypatch.setattr(sharp._ClusterBlock, "__call__", spy)
     result = dc.cluster(atlas, method="sharp", block_size=600, k=6, log="always")
     assert sorted(np.concatenate(blocks)) == list(range(2400))
-    assert all(np.bincount(ranks // 600).min() > 110 for ranks in blocks)
+    assert all(np.bincount(ranks // 800).min() > 150 for ranks in blocks)
     assert ari(result.labels, atlas.obs["cell_type"]) > 0.6
 
 

@@ -1,30 +1,35 @@
 """`cluster`: from counts to clusters."""
 
-from dataclasses import fields
+import math
+from dataclasses import fields, replace
 from typing import Any, Literal, Unpack
 
 import numpy as np
 import pandas as pd
 
-from daskclust.api.methods import Found, Job, find_leaves, needs_for
-from daskclust.api.options import Options, Path
-from daskclust.api.outcome import gene_table, make_result, spread
-from daskclust.api.result import ENDINGS, Result, check_level
-from daskclust.api.session import Session
-from daskclust.api.weights import gene_weights
+from daskclust.analyses import sample
+from daskclust.analyses.atlas import misfits
+from daskclust.analyses.atlas import settings as constants
+from daskclust.analyses.atlas.passes import cluster_atlas
+from daskclust.analyses.atlas.settings import AtlasSettings
+from daskclust.analyses.leaves import Leaves, grow_tree
+from daskclust.analyses.scec.clustering import ScecSettings, cluster_scec
+from daskclust.analyses.scec.imputation import check_imputable, imputation_bytes
+from daskclust.analyses.scec.weights import gene_weights
+from daskclust.analyses.sharp.passes import SharpSettings, cluster_sharp
+from daskclust.analyses.survey import Filter, Survey, SurveySettings, heterogeneity_of, survey
+from daskclust.api.call import Call
+from daskclust.api.needs import needs_of, sample_bytes
+from daskclust.api.options import Options, Path, patterns_of
+from daskclust.api.outcome import gene_table, make_result
+from daskclust.api.result import Result, check_level
+from daskclust.engine.plan import Needs
 from daskclust.errors import InputError, require_at_least, unknown
-from daskclust.steps.atlas import AtlasSettings
-from daskclust.steps.imputation import check_imputable
-from daskclust.steps.leaves import grow_tree
-from daskclust.steps.scec import ScecSettings
-from daskclust.steps.selection import BATCH_GROUPS
-from daskclust.steps.sharp import SharpSettings
-from daskclust.steps.staging import make_readable
-from daskclust.steps.survey import Filter, Survey, heterogeneity_of, survey
-from daskclust.storage.counts import open_embedding
-from daskclust.storage.layers import NoCountsError
-from daskclust.storage.result_file import EMBEDDING
-from daskclust.storage.stacked import Stacked
+from daskclust.inputs.counts import open_embedding
+from daskclust.inputs.genes import gene_symbols, genes_matching
+from daskclust.inputs.stacked import Stacked
+from daskclust.inputs.staging import make_readable
+from daskclust.outputs.result_file import EMBEDDING
 
 METHODS: dict[str, Any] = {"atlas": AtlasSettings, "sharp": SharpSettings, "scec": ScecSettings}
 MOST_CLUSTERS = 2000
@@ -38,6 +43,7 @@ def cluster(
     resolution: float = 1.0,
     batch: Any = None,
     use_rep: str | None = None,
+    exclude_genes: Any = None,
     output: Path | None = None,
     genes: int | None = None,
     projections: int | None = None,
@@ -63,8 +69,11 @@ def cluster(
         resolution: Multiplies the number of clusters that the data suggest.
         batch: The obs column, or a list of them, whose effect is removed (atlas).
         use_rep: Cluster this obsm entry in place of the counts (atlas).
+        exclude_genes: Keep these out of the clustering: names, patterns such as "MT-*", or files
+            with one a line. They still count towards a cell's total, and can be markers.
         output: Also write the result here. The workers write it, and a killed run can resume.
-        genes: How many genes to use: 2,000 for atlas and 500 for scec.
+        genes: How many genes to use: 3,000 at each node for atlas, and 500 for scec. More find
+            subtler types, more slowly.
         projections: K, the size of the ensemble (atlas, sharp). More is steadier and slower.
         dimensions, block_size, min_clusters, max_clusters, cpm, log: SHARP's own settings.
         impute: Smooth each cell with its neighbours first (scec).
@@ -72,6 +81,16 @@ def cluster(
         weights: w(g), as a mapping from gene to weight; other genes weigh 1 (scec).
         starts: More starts find a higher H_S more surely (scec).
         greedy: Split one cluster in two at a time, and table the gains (scec).
+
+    Returns:
+        A Result with obs `cluster`, `cluster_coarse`, `cluster_fine`, `cluster_confidence`,
+        `excluded` and the cells' quality; obsm `X_daskclust`; and var `heterogeneity` and
+        `selected`. Its `summary()` has each cluster's evidence.
+
+    Example:
+        >>> import daskclust as dc
+        >>> dc.cluster(dc.simulate(600, types=3), quiet=True)
+        600 cells in 3 clusters by the atlas method
     """
     check_level(k, resolution)
     require_at_least(
@@ -85,39 +104,61 @@ def cluster(
         "starts": starts, "greedy": greedy or None,
     }  # fmt: skip
     settings = _method_settings(method, tuning, batch=batch, use_rep=use_rep, weights=weights)
-    with Session(data, options, output, ENDINGS) as session:
-        _check_count(k, len(session.rows))
+    excluded = patterns_of(exclude_genes)
+    with Call(data, options, output, reads=[batch, weights, excluded]) as call:
+        _check_count(k, len(call.rows))
+        rep = open_embedding(call.cells, use_rep) if use_rep else None
+        has_counts = rep is None or call.has_counts or call.settings.filter != Filter()
         if method == "scec":
-            session.counts.require_counts("--method scec")
+            call.counts.require_counts("--method scec")
         if impute:
-            check_imputable(len(session.rows))
-        batches = None if batch is None else session.group_numbers(batch, "batch")
-        by_gene = None if weights is None else gene_weights(session.counts.var, weights)
-        rep, rep_stamp = open_embedding(session.cells, use_rep) if use_rep else (None, "")
-        has_counts = rep is None or _has_counts(session)
-        matrix = rep if rep and not has_counts else session.counts.matrix
-        run = session.start(
-            needs_for(matrix, settings, len(session.rows), k, batches),
-            *("cluster", has_counts and session.counts.stamp, rep_stamp),
-            *(settings, k, resolution, batches, by_gene),
-        )
+            check_imputable(len(call.rows))
+        batches = None if batch is None else _batch_numbers(call, batch)
+        by_gene = None if weights is None else gene_weights(call.counts.var, weights)
+        allowed: Any = _allowed_genes(call, excluded) if has_counts else None
+        matrix = rep if rep and not has_counts else call.counts.matrix
+        identity = "cluster", settings, k, resolution, use_rep, batches, by_gene, allowed
+        run = call.start(_needs(matrix, settings, len(call.rows), k, batches), *identity)
 
         rep = rep and make_readable(run, "embedding", rep)
-        surveyed, heterogeneity, var = _survey(session, batches, None if has_counts else rep)
-        _check_count(k, len(surveyed.distinct), "distinct ")
-        batches = None if batches is None else surveyed.kept(batches)
-        job = Job(session, surveyed, heterogeneity, k, resolution, batches, rep, by_gene)
-        found = find_leaves(job, settings)
+        if rep and not has_counts:
+            every, heterogeneity = np.ones(rep.genes, bool), np.empty(0)
+            surveyed = survey(
+                run, rep, call.rows, SurveySettings(Filter(), every, ~every, sampled=True), batches
+            )
+        else:
+            surveyed = call.survey(batches, only_cells=True, sampled=True)
+            heterogeneity = np.full(matrix.genes, np.nan)
+            if call.counts.are_counts:
+                heterogeneity = heterogeneity_of(run, surveyed, surveyed.shrinkage)
+        _check_count(k, len(surveyed.sample), "distinct ")
 
-        var["selected"] = np.isin(np.arange(len(var)), found.genes)
-        parameters = {"method": method, "use_rep": use_rep, **vars(settings)}
-        parameters["batch"] = None if batch is None else session.keys.name(batch)
-        result = _uncut(session, surveyed, found, var, parameters, has_counts)
-        del job, surveyed, found
+        if isinstance(settings, SharpSettings):
+            leaves = cluster_sharp(run, surveyed, np.flatnonzero(allowed), settings, k)
+        elif isinstance(settings, ScecSettings):
+            count = k or _natural_count(call, surveyed, allowed, resolution)
+            scores = np.where(allowed, heterogeneity, np.nan)
+            leaves = cluster_scec(run, surveyed, scores, settings, count, by_gene)
+        else:
+            own = (
+                None
+                if batches is None or not np.ptp(surveyed.kept(batches))
+                else surveyed.kept(batches)
+            )
+            leaves = cluster_atlas(run, surveyed, settings, k, own, allowed, rep)
+
+        parameters = {
+            "method": method,
+            "use_rep": use_rep,
+            "exclude_genes": excluded,
+            **vars(settings),
+        }
+        parameters["batch"] = None if batch is None else call.keys.name(batch)
+        result = _uncut(call, surveyed, leaves, heterogeneity, parameters)
         # scEC has already been solved for the number of clusters that the resolution asks for.
-        result = result.cut_on(run, k, 1.0 if method == "scec" else resolution)
+        result = result.cut(k=k, resolution=1.0 if method == "scec" else resolution)
         result.uns["parameters"]["resolution"] = resolution
-        return result.delivered(run, session.output, session.name)
+        return call.deliver(result)
 
 
 def _method_settings(method: str, tuning: dict[str, Any], **others: Any) -> Any:
@@ -140,41 +181,73 @@ def _check_count(k: int | None, cells: int, kind: str = "") -> None:
         raise InputError(f"k is {k:,}; the limit is {MOST_CLUSTERS:,}.")
 
 
-def _has_counts(session: Session) -> bool:
-    try:
-        return bool(session.counts)
-    except NoCountsError:
-        if session.settings.filter != Filter():
-            raise
-        return False
+def _batch_numbers(call: Call, batch: Any) -> np.ndarray:
+    """By appearance, so that the categories' order has no say."""
+    return pd.factorize(call.group_numbers(batch, "batch"))[0].astype(np.int16)
 
 
-def _survey(
-    session: Session, batches: np.ndarray | None, only_rep: Stacked | None
-) -> tuple[Survey, np.ndarray, pd.DataFrame]:
-    """The first read, with I(g) and the result's var; of the embedding, if there are no counts."""
-    if only_rep is not None:
-        every, none = np.ones(only_rep.genes, bool), np.empty(0)
-        surveyed = survey(session.run, only_rep, session.rows, every, ~every, Filter())
-        return surveyed, none, pd.DataFrame({"heterogeneity": none})
-    surveyed = session.survey(None if batches is None else batches % BATCH_GROUPS, only_cells=True)
-    heterogeneity = heterogeneity_of(session.run, surveyed, surveyed.shrinkage)
-    return surveyed, heterogeneity, gene_table(session.counts, heterogeneity)
+def _allowed_genes(call: Call, excluded: tuple[str, ...]) -> np.ndarray:
+    left_out = genes_matching(call.counts.var, excluded, "--exclude-genes")
+    if excluded:
+        call.reporter.note(f"{left_out.sum():,} genes are kept out of the clustering.")
+    if not (allowed := call.counts.shared & ~left_out).any():
+        raise InputError("--exclude-genes leaves no gene to cluster on.")
+    return allowed
+
+
+def _natural_count(call: Call, surveyed: Survey, allowed: Any, resolution: float) -> int:
+    natural = cluster_atlas(call.run, surveyed, AtlasSettings(), None, None, allowed).natural_count
+    return int(np.clip(round(natural * resolution), 1, len(surveyed.sample)))
+
+
+def _needs(
+    matrix: Stacked, settings: Any, cells: int, k: int | None, batches: np.ndarray | None
+) -> Needs:
+    depth, leaves = matrix.genes_per_cell, 2 * (k or 0)
+    sampled = min(sample.MOST_CELLS, sample.MOST_NONZEROS / max(depth, 1), cells)
+    driver, task = sample_bytes(matrix, cells) + 40 * leaves**2, 0.0
+    if isinstance(settings, SharpSettings):
+        block, width = settings.block_cells(cells, k), math.prod(settings.projected_shape(cells))
+        return needs_of(
+            matrix, driver, 14 * block**2 + 16 * block * width + 20 * min(block * depth, 2**22)
+        )
+    if isinstance(settings, ScecSettings):
+        genes = matrix.genes if settings.threshold is not None else settings.genes or 500
+        smoothing = imputation_bytes(cells) * settings.impute
+        driver += smoothing + 30 * min(sampled, 20_000) * min(genes, depth) + 200 * leaves * genes
+        task += smoothing + 100 * leaves * genes + 12 * leaves**2
+        if k is not None:
+            return needs_of(matrix, driver, task)
+        settings = AtlasSettings()
+    fitted = min(sampled, constants.NODE_CELLS)
+    offsets = 0 if batches is None else 12_000 * (int(batches.max()) + 1)
+    driver += 4 * min(cells * constants.MISFIT_SHARE * depth, misfits.MOST_NONZEROS) + 20 * offsets
+    driver += 100 * 250 * min(settings.genes, matrix.genes) * min(cells / 50_000, 1)  # the nodes
+    task += (
+        14 * fitted * min(depth, 0.4 * settings.genes)
+        + 3000 * (fitted + settings.genes)
+        + 10 * offsets
+    )
+    needs = needs_of(matrix, driver)
+    return replace(needs, task=max(needs.task, int(task)))  # a task reads or fits, and not both
 
 
 def _uncut(
-    session: Session,
+    call: Call,
     surveyed: Survey,
-    found: Found,
-    var: pd.DataFrame,
+    leaves: Leaves,
+    heterogeneity: np.ndarray,
     parameters: dict[str, Any],
-    has_counts: bool,
 ) -> Result:
-    leaves, cells = found.leaves, len(session.cells)
-    columns = {
-        "cluster_leaf": spread(leaves.labels, surveyed.rows, cells, -1, np.int32),
-        "cluster_support": spread(leaves.support, surveyed.rows, cells, np.nan, np.float32),
-    }
-    obsm = {EMBEDDING: leaves.embedded, **found.obsm}
-    uns = {"tree": vars(grow_tree(session.run, leaves)), **found.uns}
-    return make_result(session, surveyed, columns, var, obsm, parameters, uns, has_counts)
+    names, var = None, pd.DataFrame({"heterogeneity": np.empty(0), "selected": np.empty(0, bool)})
+    if call.has_counts:
+        names, var = (
+            gene_symbols(call.counts.var),
+            gene_table(call.counts, heterogeneity, leaves.genes),
+        )
+    tree, evidence, labels = grow_tree(call.run, leaves, surveyed.sample, names)
+    columns = {"cluster_leaf": labels, "cluster_support": leaves.support}
+    uns = {"tree": vars(tree), "evidence": vars(evidence), **leaves.uns}
+    return make_result(
+        call, surveyed, columns, var, {EMBEDDING: leaves.embedded, **leaves.obsm}, parameters, uns
+    )

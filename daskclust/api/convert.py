@@ -1,52 +1,58 @@
-"""`convert` and `oversample`: write an AnnData Zarr store that is laid out for speed."""
+"""`convert` and `oversample`: write the counts as one AnnData that is laid out for speed."""
 
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 from typing import Any, Unpack
 
 import numpy as np
+import pandas as pd
 
+from daskclust.analyses.copying import copied_blocks, copy_genes
+from daskclust.analyses.resampling import Copies, draw_rows, measure_rows
+from daskclust.api.call import Call
+from daskclust.api.keys import Rows, at_rows
 from daskclust.api.needs import needs_of
 from daskclust.api.options import Options, Path
-from daskclust.api.session import Session
+from daskclust.engine.percell import Held, PerCell
+from daskclust.engine.plan import MB
+from daskclust.engine.spans import spans_of
 from daskclust.errors import InputError, require_at_least
-from daskclust.steps.copying import copy_genes
-from daskclust.steps.resampling import Copies, Subset, draw_rows, measure_rows
-from daskclust.steps.staging import make_readable
-from daskclust.storage.cells import MOST_CELLS
-from daskclust.storage.counts import open_embedding
-from daskclust.storage.csr_writer import write_csr
-from daskclust.storage.dense import DenseRows, MatrixRows
-from daskclust.storage.matrix import RowMatrix
-from daskclust.storage.memory import HeldRows
-from daskclust.storage.names import NumberedNames, SubsetNames
-from daskclust.storage.stacked import Stacked
-from daskclust.storage.stored import StoredDense
-from daskclust.storage.writer import Contents, Names, write_anndata
+from daskclust.inputs.array import DenseRows, blocks_of
+from daskclust.inputs.cells import MOST_CELLS
+from daskclust.inputs.counts import open_embedding
+from daskclust.inputs.memory import HeldRows
+from daskclust.inputs.names import NumberedNames
+from daskclust.inputs.stacked import Stacked
+from daskclust.inputs.stored import StoredDense
+from daskclust.outputs.csr_writer import CsrWriter
+from daskclust.outputs.kinds import COUNTS
+from daskclust.outputs.writer import Contents, write_anndata
 from daskclust.version import __version__
 
-STORE_FORMAT_VERSION = 1
+STORE_FORMAT_VERSION = 2  # 1 had uint16 values and indices; both are plain AnnData
+WRITING_BYTES = 300 * MB
 
 
 def convert(data: Any, output: Path, **options: Unpack[Options]) -> None:
-    """Write the counts, obs, var and dense obsm of any input to a .zarr that reads faster."""
-    with Session(data, options, output, (".zarr",), "counts") as session:
-        run = session.start(needs_of(session.counts.matrix), "convert", session.counts.stamp)
-        rows, (stored, uns) = session.filtered_rows(), _as_stored(session)
-        everyone = len(rows) == len(session.cells)
+    """Write any input as one .zarr, which reads faster, or one .h5ad, without loading it.
 
-        def chosen(matrix: RowMatrix) -> RowMatrix:
-            return matrix if everyone else Subset(matrix, rows)
-
-        obsm: dict[str, DenseRows] = {
-            key: MatrixRows(chosen(make_readable(run, f"embedding {number}", embedding)), dtype)
-            for number, (key, embedding, dtype) in enumerate(_embeddings(session))
-        }
-        names: Names = session.cells.names if everyone else SubsetNames(session.cells.names, rows)
-        contents = Contents(names, _obs(session, rows), session.counts.var, uns, obsm)
-        _write(session, contents, chosen(stored), *measure_rows(run, chosen(stored)))
+    It holds the counts, obs, var and dense obsm of the cells that `where` and the filters keep.
+    With `result=`, it has that result's columns and embeddings too, and not the cells that it
+    left out.
+    """
+    with Call(data, options, output, COUNTS) as call:
+        run = call.start(needs_of(call.counts.matrix, WRITING_BYTES, WRITING_BYTES / 2), "convert")
+        rows, (stored, uns) = call.filtered_rows(), _as_stored(call)
+        obsm = dict(_embeddings(call))
+        for result in call.keys.results:
+            obsm = {
+                f"{k}_original" if k in result.obsm else k: x for k, x in obsm.items()
+            } | result.arrays
+        if sum(result.has_labels for result in call.keys.results) == 1 and call.keys.result:
+            uns["daskclust"] = {k: x for k, x in call.keys.result.uns.items() if k not in _INTERNAL}
+        blocks = blocks_of(stored, spans_of(rows, stored.genes_per_cell), run.scheduler)
+        contents = Contents(call.cells.names, _obs(call, rows), call.counts.var, uns, obsm, rows)
+        _write(call, contents, CsrWriter(run, stored, rows, *measure_rows(run, blocks)))
 
 
 def oversample(
@@ -62,34 +68,43 @@ def oversample(
         raise InputError(
             f"cells may be at most {MOST_CELLS:,}, and thin must be above 0 and at most 1."
         )
-    with Session(data, options, output, (".zarr",), "counts") as session:
-        counts = session.counts
-        needs = needs_of(counts.matrix, 50 * cells, 10 * cells)
-        needs = replace(needs, nonzeros=needs.nonzeros * max(cells // len(session.cells), 1))
-        run = session.start(needs, "oversample", counts.stamp, cells, thin)
-        rows, (stored, uns) = session.filtered_rows(), _as_stored(session)
-        store = copy_genes(run, "cells to draw from", stored, rows, np.arange(stored.genes))
-        if thin < 1 and not all(chosen.units.are_whole for chosen in counts.chosen):
+    with Call(data, options, output, COUNTS) as call:
+        counts = call.counts
+        if thin < 1 and not counts.are_whole:
             raise InputError(
                 f"--thin needs whole counts, but the input holds {counts.description}."
             )
+        needs = needs_of(counts.matrix, 50 * cells + WRITING_BYTES, 10 * cells + WRITING_BYTES)
+        needs = replace(needs, nonzeros=needs.nonzeros * max(cells // len(call.cells), 1))
+        run = call.start(needs, "oversample", cells, thin)
+        rows, (stored, uns) = np.asarray(call.filtered_rows()), _as_stored(call)
+        blocks = blocks_of(stored, spans_of(rows, stored.genes_per_cell), run.scheduler)
+        store = copy_genes(run, "cells to draw from", blocks, np.arange(stored.genes))
         draws = draw_rows(len(rows), cells, run.stream("oversampling"))
         copies = Copies(store, draws, thin, run.seed)
-        lengths, dtype = measure_rows(run, store if thin == 1 else copies)
+        if thin == 1:
+            lengths, dtype = measure_rows(run, copied_blocks(run, store, blocks.spans))
+            lengths = lengths[draws]
+        else:
+            spans = spans_of(range(cells), stored.genes_per_cell)
+            lengths, dtype = measure_rows(run, blocks_of(copies, spans, run.scheduler))
 
-        def obs() -> Iterator[tuple[str, Any]]:
-            yield from (
-                (key, values) for key, values in _obs(session, rows[draws]) if key != "original_row"
-            )
-            yield "original_row", rows[draws]
+        def obs() -> Iterator[tuple[str, PerCell]]:
+            for key, column in _obs(call, rows):
+                if key != "original_row":
+                    yield key, Held(column.values[draws])
+            yield "original_row", Held(rows[draws])
 
-        contents = Contents(NumberedNames(cells), obs(), counts.var, uns)
-        _write(session, contents, copies, lengths[draws] if thin == 1 else lengths, dtype)
+        contents = Contents(NumberedNames((cells,)), obs(), counts.var, uns)
+        _write(call, contents, CsrWriter(run, copies, range(cells), lengths, dtype))
 
 
-def _as_stored(session: Session) -> tuple[Stacked, dict[str, Any]]:
+_INTERNAL = ("tree", "evidence", "stamp", "inputs")
+
+
+def _as_stored(call: Call) -> tuple[Stacked, dict[str, Any]]:
     """The matrix with log-normalised values left as they are, and the uns that describes it."""
-    matrix, counts = session.matrix, session.counts
+    matrix, counts = call.matrix, call.counts
     about = {
         "version": __version__,
         "format_version": STORE_FORMAT_VERSION,
@@ -103,43 +118,54 @@ def _as_stored(session: Session) -> tuple[Stacked, dict[str, Any]]:
             f"The inputs hold different kinds of values ({counts.description}). Convert each alone."
         )
     units = matrix.members[0].units
-    members = tuple(
-        replace(member, units=replace(units, log_base=None)) for member in matrix.members
-    )
-    return Stacked(members, matrix.genes), uns | {"log1p": {"base": units.log_base}}
+    members = tuple(replace(m, units=replace(units, log_base=None)) for m in matrix.members)
+    return replace(matrix, members=members), uns | {"log1p": {"base": units.log_base}}
 
 
-def _obs(session: Session, rows: np.ndarray) -> Iterator[tuple[str, Any]]:
-    extra = session.keys.result.columns if session.keys.result else {}
-    for key in dict.fromkeys([*session.cells.columns, *extra]):
+def _obs(call: Call, rows: Rows) -> Iterator[tuple[str, Held]]:
+    """Every key. A column of the input that another of its name hides is kept as NAME_original."""
+    keys = call.keys
+    hiding = {*keys.extra, *(key for result in keys.results for key in result.columns)}
+    for key in keys.columns:
         try:
-            yield key, session.keys.values(key).array[rows]
+            columns = {key: keys.values(key)}
+            is_hidden = (
+                key in hiding and key in call.cells.columns and key != call.cells.source_column
+            )
+            if is_hidden and not (own := call.cells.column(key)).equals(columns[key]):
+                columns[f"{key}_original"] = own
         except InputError as error:
-            session.reporter.note(f"obs[{key!r}] is not copied. {error}")
+            call.reporter.note(f"obs[{key!r}] is not copied. {error}")
+            continue
+        for name, column in columns.items():
+            values = at_rows(column.array, rows)
+            # scanpy fails on a group without cells.
+            yield (
+                name,
+                Held(
+                    values.remove_unused_categories()
+                    if isinstance(values, pd.Categorical)
+                    else values
+                ),
+            )
 
 
-def _embeddings(session: Session) -> Iterator[tuple[str, Stacked, np.dtype]]:
-    for key in session.cells.sources[0].embeddings:
-        with suppress(InputError):
-            embedding = open_embedding(session.cells, key)[0]
-            if all(
-                isinstance(member.matrix, StoredDense | HeldRows) for member in embedding.members
-            ):
-                dtypes = {piece.dtype for piece in embedding.pieces(0, embedding.shape[0])}
-                yield key, embedding, np.result_type(*dtypes)
-                continue
-        session.reporter.note(
-            f"obsm[{key!r}] is not copied: only dense, finite arrays that all inputs have are."
-        )
+def _embeddings(call: Call) -> Iterator[tuple[str, PerCell]]:
+    for key in call.cells.sources[0].embeddings:
+        try:
+            embedding = open_embedding(call.cells, key)
+            if not all(isinstance(m.matrix, StoredDense | HeldRows) for m in embedding.members):
+                raise InputError("it is not dense")
+            dtypes = {piece.dtype for piece in embedding.pieces(0, embedding.shape[0])}
+        except InputError:
+            call.reporter.note(
+                f"obsm[{key!r}] is not copied: only dense, finite arrays that all inputs have are."
+            )
+        else:
+            yield key, DenseRows(embedding, np.result_type(*dtypes))
 
 
-def _write(
-    session: Session, contents: Contents, matrix: RowMatrix, lengths: np.ndarray, dtype: np.dtype
-) -> None:
-    assert session.output is not None
-    run = session.run
-    write_x = partial(
-        write_csr, matrix, lengths, dtype, partial(run.map_writes, label="Writing counts")
-    )
-    write_anndata(session.output, contents, session.name, run.map_writes, write_x)
-    run.note(f"{len(lengths):,} cells written to {session.output.location}")
+def _write(call: Call, contents: Contents, counts: CsrWriter) -> None:
+    assert call.output is not None
+    write_anndata(call.run, call.output, contents, call.name, counts)
+    call.reporter.note(f"{len(counts.lengths):,} cells written to {call.output.location}")

@@ -1,23 +1,26 @@
 """`open`: an input as a Dask array, and a description of what was found."""
 
-from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
 
+from daskclust.analyses.survey import Filter
+from daskclust.api.call import Call, Opened
+from daskclust.api.keys import Rows, at_rows
 from daskclust.api.needs import needs_of
 from daskclust.api.options import Options
-from daskclust.api.session import Opened, Session
+from daskclust.engine.percell import read_rows
+from daskclust.engine.plan import local_plan
+from daskclust.engine.spans import spans_of
 from daskclust.errors import InputError, listing, redact
-from daskclust.execution.plan import local_plan
-from daskclust.steps.run import spans_of
-from daskclust.storage.layers import Chosen
-from daskclust.storage.matrix import RowMatrix
-from daskclust.storage.source import Source
-from daskclust.storage.stacked import Stacked
+from daskclust.inputs.array import blocks_of
+from daskclust.inputs.layers import Chosen
+from daskclust.inputs.matrix import RowMatrix
+from daskclust.inputs.memory import DaskMatrix
+from daskclust.inputs.source import Source
+from daskclust.inputs.stacked import Stacked
 
 if TYPE_CHECKING:
     import dask.array
@@ -25,18 +28,17 @@ if TYPE_CHECKING:
 MOST_LISTED = 5
 
 
-@dataclass(frozen=True)
-class _ReadBlock:
-    matrix: Stacked
-    lease: object  # keeps a staged copy for as long as the array exists
+class _Keeping:
+    """Casts a block, and keeps a staged copy for as long as the array exists."""
 
-    def __call__(self, block_info: dict[Any, Any]) -> sparse.csr_matrix:
-        return self.matrix.read(*block_info[None]["array-location"][0]).astype(
-            np.float32, copy=False
-        )
+    def __init__(self, lease: object = None) -> None:
+        self._lease = lease
+
+    def __call__(self, block: Any) -> Any:
+        return block.astype(np.float32, copy=False)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _ReadBlock, (self.matrix, None)
+        return _Keeping, ()
 
 
 class Dataset(Opened):
@@ -44,12 +46,27 @@ class Dataset(Opened):
 
     def __init__(self, data: Any, options: Options) -> None:
         super().__init__(data, options)
-        self._session = Session(data, {"quiet": True, **options})
-        self._counts = self._session.counts
+        self._call = Call(data, {"quiet": True, **options})
+        self._counts = self._call.counts
+
+    @cached_property
+    def _readable(self) -> tuple[Stacked, Rows, object]:
+        call, matrix = self._call, self._counts.matrix
+        in_place = all(isinstance(m.matrix, RowMatrix | DaskMatrix) for m in matrix.members)
+        if in_place and call.settings.filter == Filter() and not call.keys.results:
+            return matrix, call.rows, None
+        with call:
+            call.start(needs_of(matrix), "open")
+            return call.matrix, call.filtered_rows(), call.lease
+
+    @property
+    def _rows(self) -> Rows:
+        is_plain = self._call.settings.filter == Filter() and not self._call.keys.results
+        return self._call.rows if is_plain else self._readable[1]
 
     @property
     def shape(self) -> tuple[int, int]:
-        return self._counts.matrix.shape
+        return len(self._rows), self._counts.matrix.genes
 
     @property
     def var(self) -> pd.DataFrame:
@@ -57,43 +74,40 @@ class Dataset(Opened):
 
     @property
     def obs(self) -> pd.DataFrame:
-        cells = self._session.cells
-        columns = {key: cells.column(key).array for key in cells.columns}
-        return pd.DataFrame(columns, index=pd.Index(cells.names.read(0, len(cells))))
+        keys, rows = self._call.keys, self._rows
+        columns = {key: at_rows(keys.values(key).array, rows) for key in keys.columns}
+        return pd.DataFrame(columns, pd.Index(read_rows(self._call.cells.names, np.asarray(rows))))
 
     @cached_property
     def X(self) -> "dask.array.Array":
-        """Float32 CSR row blocks, read by the same code that every command's tasks run."""
-        import dask.array
-
-        session, matrix, lease = self._session, self._counts.matrix, None
-        if not all(isinstance(member.matrix, RowMatrix) for member in matrix.members):
-            with session:
-                session.start(needs_of(matrix), "open", self._counts.stamp)
-                matrix, lease = session.matrix, session.lease
-        heights = tuple(span.stop - span.start for span in spans_of(self.shape[0]))
-        return dask.array.map_blocks(
-            _ReadBlock(matrix, lease),
-            chunks=(heights, (self.shape[1],)),
-            dtype=np.float32,
-            meta=sparse.csr_matrix((0, 0), dtype=np.float32),
-            token=f"daskclust-{self._counts.stamp}",
+        """The Dask array of CSR row blocks that every pass is a graph over, as float32."""
+        matrix, rows, lease = self._readable
+        array = blocks_of(matrix, spans_of(rows, matrix.genes_per_cell)).array
+        return array.map_blocks(
+            _Keeping(lease), meta=array._meta, name=f"as-float32-{array.name[-32:]}"
         )
 
     def __repr__(self) -> str:
-        cells, counts = self._session.cells, self._counts
+        cells, counts = self._call.cells, self._counts
         lines = [f"{self.shape[0]:,} cells by {self.shape[1]:,} genes"]
         lines += map(_describe, cells.sources[:MOST_LISTED], counts.chosen)
         if (more := len(cells.sources) - MOST_LISTED) > 0:
             lines.append(f"and {more:,} more inputs; all use: {counts.description}")
-        if not counts.shared.all():
-            lines.append(f"genes in all inputs: {counts.shared.sum():,}")
-        lines += [f"genes: {listing(counts.var.index, 3)}", f"obs: {listing(cells.columns, 40)}"]
-        lines.append(f"plan: {len(spans_of(self.shape[0])):,} tasks a pass, on {self._place()}")
+        lines += dict.fromkeys(
+            [*(note for source in cells.sources for note in source.notes), *counts.notes]
+        )
+        lines += [
+            f"genes: {listing(counts.var.index, 3)}",
+            f"obs: {listing(self._call.keys.columns, 40)}",
+        ]
+        lines.append(
+            f"plan: {len(spans_of(self._rows, counts.matrix.genes_per_cell)):,} tasks a pass, "
+            f"on {self._place()}"
+        )
         return "\n".join(lines)
 
     def _place(self) -> str:
-        resources = self._session.settings.resources
+        resources = self._call.settings.resources
         if external := resources.external():
             return redact(f"the cluster {external}")
         try:
@@ -109,10 +123,15 @@ def _describe(source: Source, chosen: Chosen) -> str:
         f"{source}: {source.format}, {source.cells:,} cells by {matrix.shape[1]:,} features\n"
         f"  matrices: {listing(source.layers)}\n"
         f"  would use: {chosen.name} ({chosen.units.name}), {matrix.nonzeros:,} values, {how}\n"
-        f"  obsm: {listing(source.embeddings)}" + (chosen.remark and f"\n  {chosen.remark}")
+        f"  obsm: {listing(source.embeddings)}"
     )
 
 
 def open(data: Any, **options: Unpack[Options]) -> Dataset:
-    """Open inputs lazily. `X` is a Dask array of the matrix that the other functions would use."""
+    """Open inputs lazily. `X` is a Dask array of the matrix that the other functions would use.
+
+    Returns:
+        A Dataset with `X`, `obs`, `var` and `shape`, of the cells that `where` and the filters
+        keep. Printing it says what was found.
+    """
     return Dataset(data, options)

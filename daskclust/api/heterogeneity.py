@@ -5,18 +5,19 @@ from typing import Any, Unpack
 import numpy as np
 import pandas as pd
 
+from daskclust.analyses.scec.gene_store import gene_store
+from daskclust.analyses.scec.imputation import check_imputable, imputation_bytes, smooth
+from daskclust.analyses.scec.permutations import permutation_p_values
+from daskclust.analyses.scec.selection import scec_genes
+from daskclust.analyses.scec.weights import gene_weights
+from daskclust.analyses.survey import heterogeneity_of
+from daskclust.api.call import Call
 from daskclust.api.needs import needs_of
 from daskclust.api.options import Options, Path
-from daskclust.api.session import Session
-from daskclust.api.weights import gene_weights
 from daskclust.errors import InputError, require_at_least
+from daskclust.inputs.genes import gene_symbols
 from daskclust.maths.entropy import benjamini_hochberg, weighted_totals
-from daskclust.steps.gene_store import gene_store
-from daskclust.steps.imputation import check_imputable, imputation_bytes, smooth
-from daskclust.steps.permutations import permutation_p_values
-from daskclust.steps.selection import scec_genes
-from daskclust.steps.survey import heterogeneity_of
-from daskclust.storage.source import gene_symbols
+from daskclust.outputs.kinds import GENES
 
 
 def heterogeneity(
@@ -48,6 +49,10 @@ def heterogeneity(
         weights: w(g) in the totals, as a mapping from gene to weight; other genes weigh 1.
         shrink: Whether to use the James-Stein estimator, as the paper does.
         output: Also write the table to this .csv.
+
+    Returns:
+        The columns `gene`, `total_counts` and `heterogeneity`; with `groupby`, `inter_cluster`
+        and `intra_cluster`; with `permutations`, `p_value` and `q_value`.
     """
     require_at_least(1, permutations=permutations, top=top)
     if permutations and groupby is None:
@@ -56,33 +61,37 @@ def heterogeneity(
         raise InputError("Give either --top or --threshold, not both.")
     if impute and not shrink:
         raise InputError("--impute always uses shrinkage.")
-    with Session(data, options, output, (".csv",)) as session:
-        counts, rows = session.counts, session.rows
+    with Call(data, options, output, GENES, [groupby, weights]) as call:
+        counts, rows = call.counts, call.rows
         counts.require_counts("Heterogeneity")
-        groups = None if groupby is None else session.group_numbers(groupby, "group")
+        groups = None if groupby is None else call.group_numbers(groupby, "group")
         by_gene = np.ones(len(counts.var)) if weights is None else gene_weights(counts.var, weights)
         if impute:
             check_imputable(len(rows))
-        extra = imputation_bytes(len(rows)) if impute else 0
+        extra = (
+            imputation_bytes(len(rows)) + 300_000_000 * min(len(rows) / 30_000, 1) if impute else 0
+        )
         extra += 0 if groups is None else 24 * (int(groups.max()) + 1) * len(counts.var)
-        identity = counts.stamp, groups, permutations, impute, top, threshold, by_gene, shrink
-        run = session.start(needs_of(counts.matrix, extra, extra), "genes", *identity)
+        identity = groups, permutations, impute, top, threshold, by_gene, shrink
+        run = call.start(needs_of(counts.matrix, extra, extra), "genes", *identity)
 
-        surveyed = session.survey(groups)
+        surveyed = call.survey(None if impute else groups, sampled=impute)
         shrinkage = surveyed.shrinkage if shrink else surveyed.shrinkage.without_shrinking()
         values = np.where(counts.shared, heterogeneity_of(run, surveyed, shrinkage), np.nan)
         groups = None if groups is None else surveyed.kept(groups)
         sizes = np.bincount(
             [0] if groups is None else groups, minlength=surveyed.group_totals.shape[0]
         )
-        inter, operator = shrinkage.inter_cluster(surveyed.group_totals, sizes), None
+        inter, operator = np.zeros(len(values)), None
+        if groups is not None and not impute:
+            inter = shrinkage.inter_cluster(surveyed.group_totals, sizes)
         if impute:
             smoothed = smooth(run, surveyed, values, groups)
             values, inter = smoothed.heterogeneity, smoothed.inter_cluster
             shrinkage, operator = smoothed.shrinkage, smoothed.operator
 
         totals = surveyed.shrinkage.totals
-        whole = (totals == totals.round()).all()
+        whole = (totals == totals.round()).all() and totals.max() < 2**63
         table = pd.DataFrame(
             {
                 "gene": counts.var.index.astype(str),
@@ -104,12 +113,12 @@ def heterogeneity(
                     p_values,
                     benjamini_hochberg(p_values),
                 )
-            session.reporter.note(_describe(table.attrs, len(genes)))
+            call.reporter.note(_describe(table.attrs, len(genes)))
         if top is not None or threshold is not None:
             table["selected"] = np.isin(table.index, scec_genes(values, totals, top, threshold))
         if ((symbols := gene_symbols(counts.var)) != table["gene"]).any():
             table["symbol"] = symbols
-        return session.deliver_table(table)
+        return call.deliver_table(table)
 
 
 def _describe(totals: dict[Any, Any], genes: int) -> str:

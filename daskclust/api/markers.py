@@ -1,20 +1,28 @@
-"""`markers`: each group against the rest, over all cells and all genes."""
+"""`markers`: the genes that set each group apart, over all cells and all genes."""
 
-from typing import Any, Unpack
+from collections.abc import Iterator
+from typing import Any, Literal, Unpack
 
 import numpy as np
 import pandas as pd
 
+from daskclust.analyses.markers.passes import MarkerStatistics, marker_bytes, marker_statistics
+from daskclust.api.call import Call
+from daskclust.api.families import families_of
+from daskclust.api.keys import Rows
 from daskclust.api.needs import needs_of
-from daskclust.api.options import Options, Path
-from daskclust.api.session import Session
+from daskclust.api.options import Options, Path, as_list
+from daskclust.api.result import Result
+from daskclust.engine.plan import Needs
+from daskclust.engine.spans import span_cells
 from daskclust.errors import InputError, require_at_least, unknown
+from daskclust.inputs.counts import Counts
+from daskclust.inputs.genes import gene_symbols
 from daskclust.maths.entropy import benjamini_hochberg
-from daskclust.steps.markers import MarkerStatistics, expression_of, marker_bytes, marker_statistics
-from daskclust.storage.counts import Counts
-from daskclust.storage.source import find_genes, gene_symbols
+from daskclust.outputs.kinds import MARKERS
 
 _STATISTICS = ("auroc", "log2_fold_change", "fraction_in", "fraction_out", "p_value")
+SIBLINGS = "siblings"
 
 
 def markers(
@@ -22,48 +30,127 @@ def markers(
     *,
     groupby: Any,
     top: int | None = None,
+    rank_by: Literal["auroc", "specificity"] = "auroc",
+    group: Any = None,
+    versus: Any = None,
     output: Path | None = None,
     **options: Unpack[Options],
 ) -> pd.DataFrame:
-    """A row for each group and gene, by falling AUROC within each group.
+    """Compare each group with the other cells, gene by gene.
 
     Args:
         data: A path, URL or pattern, an AnnData, or a list of them.
-        groupby: An obs column, a Result or a label for each cell. Cells without one are left out.
+        groupby: A key, several, a Result or a label for each cell. Cells without one are left out.
         top: Keep only this many genes of each group.
+        rank_by: "specificity" (COSG; Dai 2022) puts first the genes that few other cells have,
+            which name a type; "auroc", those that are most consistently higher.
+        group: Give only these groups' markers.
+        versus: Compare with these groups in place of all others; or with "siblings", the clusters
+            nearest in the result's tree.
         output: Also write the table to this .csv.
+
+    Returns:
+        A row for each group and gene, best first, with the columns of docs/results.md.
     """
     require_at_least(1, top=top)
-    with Session(data, options, output, (".csv",)) as session:
-        labels = session.keys.groups(groupby, session.rows)
-        if len(labels.categories) < 2:
-            raise InputError(
-                f"Markers compare groups, but all cells are in {labels.categories[0]!r}."
+    if rank_by not in ("auroc", "specificity"):
+        raise unknown("ranking", rank_by, ("auroc", "specificity"), "daskclust markers")
+    with Call(data, options, output, MARKERS, groupby) as call:
+        labels = call.keys.groups(groupby, call.rows)
+        if len(names := labels.categories) < 2:
+            raise InputError(f"Markers compare groups, but all cells are in {names[0]!r}.")
+        wanted = np.arange(len(names)) if group is None else _numbers(group, names)
+        comparisons = list(_comparisons(call, groupby, labels, wanted, versus))
+        call.start(marker_needs(call, len(names), top), "markers", labels.codes, comparisons)
+        rows, codes = call.labelled_rows(labels.codes)
+        tables = []
+        for number, (own, others) in enumerate(comparisons):
+            # The groups that are only compared against count as one.
+            lookup = np.full(len(names), -1)
+            lookup[others], lookup[own] = len(own), np.arange(len(own))
+            taken = lookup[codes] >= 0
+            some = rows if taken.all() else np.asarray(rows)[taken]
+            found, statistics = compare_groups(
+                call, some, lookup[codes][taken], f"groups {number + 1}" if number else "groups"
             )
-        names, statistics = compare_groups(session, labels)
-    return session.deliver_table(marker_table(session.counts, names, statistics, top))
+            table = marker_table(
+                call.counts, np.append(names[own], "")[found], statistics, top, rank_by
+            )
+            table = (
+                table[table["cluster"].isin(names[wanted])]
+                if len(others) or group is not None
+                else table
+            )
+            if versus is not None:
+                rivals = {names[n]: ", ".join(names[np.setdiff1d([*own, *others], n)]) for n in own}
+                table = table.assign(versus=table["cluster"].astype(object).map(rivals))
+            tables.append(table)
+    if len(tables) > 1 or versus is not None or group is not None:
+        table = pd.concat([x.astype({"cluster": object}) for x in tables], ignore_index=True)
+        table["cluster"] = pd.Categorical(table["cluster"], names).remove_unused_categories()
+        tables = [table.sort_values("cluster", kind="stable", ignore_index=True)]
+    return call.deliver_table(tables[0])
+
+
+def _numbers(given: Any, names: pd.Index) -> np.ndarray:
+    texts = [str(x) for x in as_list(given)]
+    texts = [part for text in texts for part in ([text] if text in names else text.split(","))]
+    for text in set(texts).difference(names):
+        raise unknown("group", text, names, "The grouping")
+    return np.unique(names.get_indexer(texts))
+
+
+def _comparisons(
+    call: Call, key: Any, labels: pd.Categorical, wanted: np.ndarray, versus: Any
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Each is two reads of its cells: groups to compare with the rest, and more for the rest."""
+    names = labels.categories
+    if versus is None:
+        yield np.arange(len(names)), np.empty(0, int)
+    elif as_list(versus) == [SIBLINGS] and SIBLINGS not in names:
+        result = key if isinstance(key, Result) else call.keys.result
+        if result is None:
+            raise InputError("--versus siblings needs the result that has the tree: add --result.")
+        everyone = np.full(len(call.cells), -1, labels.codes.dtype)
+        everyone[call.rows] = labels.codes
+        for own, others in families_of(
+            result, pd.Categorical.from_codes(everyone, names)
+        ).siblings():
+            if np.isin(own, wanted).any():
+                yield own, others
+    else:
+        others = _numbers(versus, names)
+        if not len(own := np.setdiff1d(wanted, others)):
+            raise InputError("--versus names every group that was asked for. Leave one to compare.")
+        yield from ((np.array([number]), others) for number in own)
+
+
+def marker_needs(call: Call, groups: int, top: int | None, more: float = 0) -> Needs:
+    matrix, genes = call.counts.matrix, len(call.counts.var)
+    spans = len(call.rows) // span_cells(len(call.rows), matrix.genes_per_cell)
+    driver, task = marker_bytes(groups, genes, spans)
+    return needs_of(matrix, driver + more + 200 * groups * min(top or genes, genes), task)
 
 
 def compare_groups(
-    session: Session, labels: pd.Categorical, *identity: object
-) -> tuple[pd.Index, MarkerStatistics]:
-    """Starts the session's run. Returns the groups that have cells, and their statistics."""
-    counts = session.counts
-    needs = needs_of(counts.matrix, *marker_bytes(len(labels.categories), len(counts.var)))
-    run = session.start(needs, "markers", counts.stamp, labels.codes, *identity)
-    rows, codes = session.labelled_rows(labels.codes)
-    used = np.bincount(codes, minlength=len(labels.categories)) > 0
-    groups = (used.cumsum() - 1).astype(np.int16)[codes]
-    return labels.categories[used], marker_statistics(
-        run, session.matrix, rows, groups, np.flatnonzero(counts.shared)
-    )
+    call: Call, rows: Rows, codes: np.ndarray, of: str = "groups"
+) -> tuple[np.ndarray, MarkerStatistics]:
+    """The groups that have cells, and their statistics."""
+    used = np.bincount(codes) > 0
+    groups, genes = (used.cumsum() - 1).astype(np.int16)[codes], np.flatnonzero(call.counts.shared)
+    return np.flatnonzero(used), marker_statistics(call.run, call.blocks(rows), groups, genes, of)
 
 
 def marker_table(
-    counts: Counts, names: pd.Index, statistics: MarkerStatistics, top: int | None
+    counts: Counts,
+    names: Any,
+    statistics: MarkerStatistics,
+    top: int | None,
+    rank_by: str,
+    places: bool = False,
 ) -> pd.DataFrame:
     found, var = statistics.by_group, counts.var[counts.shared]
-    genes = np.argsort(-found["auroc"], axis=1, kind="stable")[:, :top]
+    genes = np.argsort(-found[rank_by], axis=1, kind="stable")[:, :top]
     flat = genes.ravel()
 
     def ordered(values: np.ndarray) -> np.ndarray:
@@ -74,32 +161,19 @@ def marker_table(
         return pd.Categorical.from_codes(codes[flat], distinct)
 
     columns = {
-        "cluster": pd.Categorical.from_codes(np.arange(len(names)).repeat(genes.shape[1]), names),
+        "cluster": pd.Categorical.from_codes(
+            np.arange(len(names)).repeat(genes.shape[1]), pd.Index(names, dtype=object)
+        ),
         "gene": text(gene_symbols(var)),
         **{name: ordered(found[name]) for name in _STATISTICS},
         "q_value": ordered(np.array([benjamini_hochberg(row) for row in found["p_value"]])),
         "inter_cluster": statistics.inter_cluster[flat] if counts.are_counts else np.nan,
         "mean": ordered(found["mean"]),
         "is_marker": ordered(found["is_marker"]),
+        "specificity": ordered(found["specificity"]),
     }
     if (gene_symbols(var) != var.index).any():
         columns["gene_id"] = text(var.index)
+    if places:
+        columns["place"] = np.flatnonzero(counts.shared)[flat]
     return pd.DataFrame(columns, copy=False)
-
-
-def values_by_cell(data: Any, key: str, rows: np.ndarray, **options: Unpack[Options]) -> pd.Series:
-    """For these sorted rows, an obs column or else a gene's log(1 + counts per 10,000)."""
-    with Session(data, options) as session:
-        if session.keys.result is not None and key in session.cells.columns:
-            return session.cells.column(key).iloc[rows]
-        counts = session.counts
-        gene = int(find_genes(counts.var, np.array([key], object))[0])
-        if gene < 0:
-            raise unknown(
-                "obs column or gene",
-                key,
-                [*session.cells.columns, *gene_symbols(counts.var)],
-                str(session.cells),
-            )
-        run = session.start(needs_of(counts.matrix), "expression", counts.stamp, gene, rows)
-        return pd.Series(np.log1p(expression_of(run, session.matrix, rows, gene)))

@@ -1,13 +1,14 @@
 """The options that mean the same in every function."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass, fields
-from typing import Any, TypedDict, TypeVar
+from typing import Any, Literal, TypedDict, TypeVar
 
+from daskclust.analyses.survey import Filter
+from daskclust.engine.plan import Resources
 from daskclust.errors import InputError, require_at_least, unknown
-from daskclust.execution.plan import Resources
-from daskclust.steps.survey import Filter
-from daskclust.storage.source import ReadOptions
+from daskclust.inputs.source import ReadOptions
 
 T = TypeVar("T")
 Path = str | os.PathLike[str]
@@ -20,11 +21,18 @@ class Options(TypedDict, total=False):
     genome: str | None
     genes_in: str | None
     all_features: bool
+    drop_features: str | Sequence[str] | None
+    modality: str | None
+    units: Literal["counts", "log"] | None
+    obs: Any
+    include_excluded: bool
     result: Any
     where: Any
     min_counts: float | None
     min_genes: int | None
     max_mito: float | None
+    max_counts: float | None
+    max_genes: int | None
     seed: int
     workers: int | None
     memory: str | int | None
@@ -43,6 +51,8 @@ class Settings:
     resources: Resources
     result: Any = None
     where: Any = None
+    obs: Any = None
+    include_excluded: bool = False
     seed: int = 0
     work_dir: Path | None = None
     overwrite: bool = False
@@ -56,15 +66,32 @@ class Settings:
             name: value for name, value in options.items() if value is not None
         }
         require_at_least(
-            0, **{n: given.get(n) for n in ("seed", "min_counts", "min_genes", "wait")}
+            0,
+            **{
+                n: given.get(n)
+                for n in ("seed", "min_counts", "min_genes", "max_counts", "max_genes", "wait")
+            },
         )
         require_at_least(1, workers=given.get("workers"))
         if not 0 <= given.get("max_mito", 0) <= 1:
             raise InputError("max_mito is a share from 0 to 1: write 0.2 for 20%.")
         if given.get("genes_in", "rows") not in ("rows", "columns"):
             raise InputError("genes_in must be 'rows' or 'columns'.")
+        if given.get("units", "log") not in ("counts", "log"):
+            raise InputError("units must be 'counts' or 'log'.")
+        given["drop_features"] = patterns_of(given.get("drop_features"))
         parts = _take(ReadOptions, given), _take(Filter, given), _take(Resources, given)
         return cls(*parts, **given)
+
+
+def as_list(given: Any) -> list[Any]:
+    return [] if given is None else list(given) if isinstance(given, list | tuple) else [given]
+
+
+def patterns_of(given: Any) -> tuple[str, ...]:
+    """Names, patterns or files of genes: one, or any collection of them."""
+    one = given is None or isinstance(given, str | os.PathLike)
+    return tuple(map(str, as_list(given) if one else given))
 
 
 def _take(kind: type[T], given: dict[str, Any]) -> T:

@@ -26,8 +26,8 @@ def output(endings: str) -> Decorator:
     )
 
 
-class ListsCommand(click.Command):
-    """Lets `--groupby cluster donor` stand for `--groupby cluster --groupby donor`."""
+class Command(click.Command):
+    """`--groupby cluster donor` stands for two, and no other repeated option is dropped unseen."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         spelled: list[str] = []
@@ -36,9 +36,22 @@ class ListsCommand(click.Command):
             if has_input and spelled[-2:-1] == ["--groupby"] and not argument.startswith("-"):
                 spelled.append("--groupby")
             spelled.append(argument)
+        if not ctx.resilient_parsing:
+            given = self.make_parser(ctx).parse_args(list(spelled))[2]
+            for option in given:
+                is_single = isinstance(option, click.Option) and not (
+                    option.multiple or option.is_flag
+                )
+                if is_single and given.count(option) > 1:
+                    raise click.UsageError(f"{option.opts[-1]} is given twice. Give it once.", ctx)
         return super().parse_args(ctx, spelled)
 
 
+def groupby(help: str, required: bool = False) -> Decorator:
+    return click.option("--groupby", metavar="KEY...", multiple=True, required=required, help=help)
+
+
+stored = click.argument("stored", metavar="RESULT")
 inputs = click.argument("data", metavar="INPUT...", nargs=-1, required=True)
 level = together(
     click.option("-k", type=int, help="Exactly this many clusters."),
@@ -48,18 +61,40 @@ reading = together(
     click.option(
         "--layer", metavar="NAME", help="X, raw or a layer (default: where the counts are)."
     ),
-    click.option("--genome", metavar="NAME", help="Which genome of a Cell Ranger output."),
+    click.option("--genome", metavar="NAME", help="Which genome, where there are two."),
     click.option("--genes-in", type=click.Choice(["rows", "columns"]), help="For a CSV or TSV."),
-    click.option("--all-features", is_flag=True, help="Keep antibody and CRISPR features."),
-)
-result = click.option("--result", metavar="RESULT", help="Makes its obs columns usable as KEY.")
-selecting = together(
+    click.option("--all-features", is_flag=True, help="Keep antibodies, peaks and the like."),
     click.option(
-        "--where", metavar="KEY=VALUE", multiple=True, help="Only these cells; VALUE may be a,b."
+        "--drop-features",
+        metavar="NAMES",
+        multiple=True,
+        help="Not genes: names, a pattern or a file.",
     ),
+    click.option("--modality", metavar="NAME", help="Which modality of a MuData."),
+    click.option("--units", type=click.Choice(["counts", "log"]), help="What the matrix holds."),
+)
+keys = together(
+    click.option(
+        "--result",
+        metavar="RESULT",
+        multiple=True,
+        help="Its columns become keys, and cells that it left out stay out.",
+    ),
+    click.option("--include-excluded", is_flag=True, help="Take those cells too."),
+    click.option(
+        "--obs", metavar="CSV", multiple=True, help="More keys, by cell name or by sample."
+    ),
+)
+where = click.option(
+    "--where", metavar="KEY=VALUE", multiple=True, help="Only these cells; also a,b and != < >."
+)
+selecting = together(
+    where,
     click.option("--min-counts", type=float, help="Leave out cells with fewer counts."),
     click.option("--min-genes", type=int, help="Leave out cells with fewer detected genes."),
     click.option("--max-mito", type=float, help="Leave out cells with a higher share (0 to 1)."),
+    click.option("--max-counts", type=float, help="Leave out cells with more counts."),
+    click.option("--max-genes", type=int, help="Leave out cells with more detected genes."),
 )
 sizing = together(
     click.option(
@@ -79,7 +114,7 @@ running = together(
     ),
     click.option("--quiet", is_flag=True, help="No progress or notes."),
 )
-common = together(reading, result, selecting, running)
+common = together(reading, keys, selecting, running)
 tsne_options = together(
     click.option(
         "--weight", type=float, help="The embedding's weight against the memberships (default 2)."
@@ -87,6 +122,6 @@ tsne_options = together(
     click.option(
         "--memberships/--no-memberships",
         default=None,
-        help="Whether clusters shape the map (default: yes).",
+        help="SHARP's map, which clusters shape (default: no).",
     ),
 )

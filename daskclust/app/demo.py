@@ -2,8 +2,11 @@
 
 import daskclust as dc
 from daskclust.api.options import Options
-from daskclust.storage.location import Location
+from daskclust.engine.location import Location
+from daskclust.outputs.kinds import COUNTS, MARKERS, REPORT, RESULT
+from daskclust.outputs.output import Output
 
+OWN_FOLDER = "daskclust-demo"
 TYPES = 12
 
 
@@ -14,7 +17,10 @@ def run_demo(folder: str, cells: int, options: Options) -> str:
         str(Location.of(folder) / name)
         for name in ("atlas.zarr", "clusters.zarr", "markers.csv", "report.html")
     )
-    options = options | {"overwrite": True}
+    # Only the demo's own folder is taken to hold nothing but an earlier demo.
+    options = options | {"overwrite": options.get("overwrite", False) or folder == OWN_FOLDER}
+    for path, kind in zip((counts, clusters, markers, report), (COUNTS, RESULT, MARKERS, REPORT)):
+        Output.of(path, kind, options["overwrite"]).check()
     adata = dc.simulate(cells, types=TYPES, donor_effect=0.3, seed=options.get("seed", 0))
     dc.convert(adata, counts, **options)
     # Naming a number of workers starts the embedded cluster, however small the input.

@@ -1,306 +1,263 @@
-"""Pictures of a result. Each function returns a matplotlib Figure, and none needs pyplot."""
+"""Figures. Each function returns a matplotlib Figure, and none needs pyplot."""
 
-import functools
-import io
-import warnings
-from collections.abc import Callable
-from typing import Any, ParamSpec, Unpack
+from typing import Any, Unpack
 
-import matplotlib
 import numpy as np
 import pandas as pd
-from matplotlib import colormaps, figure, patheffects
-from matplotlib.colors import hsv_to_rgb
+from matplotlib.colors import LinearSegmentedColormap
 
-from daskclust.api.from_result import tsne
-from daskclust.api.markers import values_by_cell
+from daskclust.analyses.layouts.passes import covering_sample
+from daskclust.api.expression import values_by_cell
+from daskclust.api.families import families_of
+from daskclust.api.layouts import map_name, tsne
 from daskclust.api.options import Options
-from daskclust.api.result import Result
+from daskclust.api.result import Result, as_result
+from daskclust.api.where import chosen_cells
+from daskclust.app.drawing import (
+    MISSING,
+    Figure,
+    add_legend,
+    canvas,
+    name_islands,
+    palette,
+    short,
+    styled,
+)
+from daskclust.app.gene_plots import dot_plot, heat_map, heterogeneity, violins
+from daskclust.engine.percell import read_rows
 from daskclust.errors import InputError, unknown
-from daskclust.maths.rows import sample_per_group
-from daskclust.maths.ward import cut_tree, top_of_tree
-from daskclust.storage.cells import as_labels
-from daskclust.storage.result_file import TSNE
+from daskclust.inputs.cells import as_labels
+from daskclust.outputs.result_file import TSNE
 
-__all__ = ["batch_makeup", "cluster_tree", "dot_plot", "heat_map", "heterogeneity", "map"]
+__all__ = [
+    "batch_makeup",
+    "cluster_tree",
+    "dot_plot",
+    "heat_map",
+    "heterogeneity",
+    "map",
+    "qc",
+    "sample_makeup",
+    "violins",
+]
 
-P = ParamSpec("P")
 MOST_POINTS = 100_000
-MOST_LEGEND_ENTRIES = 20
-MOST_MARKER_COLUMNS = 150
-LONGEST_NAME = 28
-_STYLE: Any = {
-    "text.parse_math": False,
-    "font.size": 9,
-    "axes.spines.top": False,
-    "axes.spines.right": False,
+MOST_LEGEND_ENTRIES = 100
+FEW_NUMBERS = 20  # whole numbers with no more values than this are categories
+_GENE_COLOURS = LinearSegmentedColormap.from_list(
+    "gene", ["#d9d9d9", "#fdae6b", "#e6550d", "#7f0000"]
+)
+QUALITY = {
+    "total_counts": "counts",
+    "detected_genes": "genes",
+    "mito_fraction": "mitochondrial share",
+    "doublet_score": "doublet score",
 }
 
 
-class Figure(figure.Figure):
-    def png(self, dpi: float = 110) -> bytes:
-        picture = io.BytesIO()
-        with (
-            matplotlib.rc_context(_STYLE),
-            warnings.catch_warnings(action="ignore"),
-        ):  # absent glyphs
-            self.savefig(picture, format="png", dpi=dpi)
-        return picture.getvalue()
-
-    def _repr_png_(self) -> bytes:
-        return self.png()
+def _values(result: Result, key: Any) -> Any:
+    """A column of the result, its labels for None, or a value for each cell."""
+    values = result.labels if key is None else result.column(key) if isinstance(key, str) else key
+    if len(values) != len(result):
+        raise InputError(f"Give a column's name, or a value for each of {len(result):,} cells.")
+    return values
 
 
-def _styled(draw: Callable[P, Figure]) -> Callable[P, Figure]:
-    """Among other things, names with a $ in them stay text."""
-
-    @functools.wraps(draw)
-    def styled(*args: P.args, **kwargs: P.kwargs) -> Figure:
-        with matplotlib.rc_context(_STYLE):
-            return draw(*args, **kwargs)
-
-    return styled
-
-
-def _canvas(width: float, height: float) -> tuple[Figure, Any]:
-    canvas = Figure(figsize=(min(width, 22), min(height, 22)), layout="constrained")
-    return canvas, canvas.subplots()
-
-
-def _short(names: Any) -> list[str]:
-    return [
-        name if len(name) <= LONGEST_NAME else f"{name[: LONGEST_NAME - 1]}…"
-        for name in (str(n) for n in names)
-    ]
-
-
-def _palette(count: int) -> np.ndarray:
-    if count <= 20:
-        return colormaps["tab20"](np.r_[0:20:2, 1:20:2][:count])[:, :3]
-    steps = np.arange(count)
-    return hsv_to_rgb(
-        np.column_stack(
-            [steps * 0.618034 % 1, 0.45 + 0.2 * (steps % 3), 0.95 - 0.2 * (steps // 3 % 2)]
-        )
+def _name(result: Result, key: Any, otherwise: str = "") -> str:
+    return (
+        result.label_key
+        if key is None
+        else key
+        if isinstance(key, str)
+        else getattr(key, "name", None) or otherwise
     )
 
 
-def _legend(axes: Any, names: Any, colours: np.ndarray) -> None:
-    handles = [axes.scatter([], [], color=colour, s=30) for colour in colours]
-    axes.legend(handles, _short(names), loc="center left", bbox_to_anchor=(1, 0.5), frameon=False)
-
-
-@_styled
+@styled
 def map(
-    result: Result, /, color: Any = None, *, data: Any = None, **options: Unpack[Options]
+    result: Any,
+    /,
+    color: Any = None,
+    *,
+    data: Any = None,
+    basis: str | None = None,
+    **options: Unpack[Options],
 ) -> Figure:
-    """The t-SNE map; it is computed first unless the result is from `daskclust.tsne`.
+    """The result's UMAP or else its t-SNE, as `basis` may say; with neither, a t-SNE is made.
 
     `color` is a column of the result, a value for each cell or, with `data`, an obs column or a
     gene. Beyond 100,000 cells a sample that keeps rare clusters is drawn.
     """
-    options = {"quiet": True, **options}
-    result = result if TSNE in result.obsm else tsne(result, **options)
-    codes, rng = result.labels.codes, np.random.default_rng(0)
-    rows = np.flatnonzero(codes >= 0)
-    quotas = np.maximum(np.bincount(codes[rows]) * MOST_POINTS // len(rows), 200)
-    rows = rows[sample_per_group(codes[rows], quotas, rng)]
-    values, points = (
-        _colour_values(result, color, rows, data, options),
-        result.embedding(TSNE)[rows],
-    )
-    canvas, axes = _canvas(9, 8)
-    style = {"s": np.clip(40_000 / len(rows), 1, 30), "linewidths": 0, "rasterized": True}
-    if values.dtype.kind in "iuf" and (
-        values.dtype.kind == "f" or values.nunique() > MOST_LEGEND_ENTRIES
-    ):
-        order = np.argsort(values.to_numpy(float))
-        canvas.colorbar(
-            axes.scatter(*points[order].T, c=values.to_numpy(float)[order], **style), shrink=0.5
-        )
-    else:
-        labels, order = as_labels(values).remove_unused_categories(), rng.permutation(len(rows))
-        colours = np.vstack([_palette(len(labels.categories)), [0.85] * 3])
-        axes.scatter(*points[order].T, c=colours[labels.codes[order]], **style)
-        if color is None or str(color).startswith("cluster"):
-            halo = [patheffects.withStroke(linewidth=2.5, foreground="white")]
-            for code, name in enumerate(_short(labels.categories)):
-                middle = np.median(points[labels.codes == code], axis=0)
-                axes.text(
-                    *middle,
-                    name,
-                    ha="center",
-                    va="center",
-                    path_effects=halo,
-                    size=np.clip(200 / len(labels.categories), 8, 13),
-                )
-        elif len(labels.categories) <= MOST_LEGEND_ENTRIES:
-            _legend(axes, labels.categories, colours[:-1])
-    about = result.uns["tsne"]
-    shaped = (
-        f"Cluster memberships shaped this map (w = {about['weight']:g}): gaps are not evidence."
-    )
-    axes.set(title=color if isinstance(color, str) else "", xticks=[], yticks=[], aspect="equal")
-    axes.set_xlabel(shaped if about["memberships"] else "t-SNE of the embedding alone.")
-    axes.spines[:].set_visible(False)
-    return canvas
-
-
-def _colour_values(
-    result: Result, color: Any, rows: np.ndarray, data: Any, options: Options
-) -> pd.Series:
-    if not isinstance(color, str):
-        values = result.labels if color is None else color
-        if len(values) != len(result.names):
-            raise InputError(
-                f"color needs a name, or a value for each of {len(result.names):,} cells."
-            )
-        return pd.Series(values).iloc[rows]
-    if color in result.columns:
-        return pd.Series(result.columns[color]).iloc[rows]
-    if data is None:
+    options, result = {"quiet": True, **options}, as_result(result)
+    where, name, codes = options.pop("where", None), map_name(result, basis), result.labels.codes
+    if name is None:
+        result, name = tsne(result, **options), TSNE
+    if where is not None:
+        codes = np.where(chosen_cells(where, result), codes, -1)
+    drawn = np.isfinite(everyone := result.embedding(name))[:, 0] & (codes >= 0)
+    if not drawn.any():
+        raise InputError("No cell on the map meets all the conditions of --where.")
+    rng = np.random.default_rng(0)
+    rows = covering_sample(np.where(drawn, codes, -1), MOST_POINTS, 200, rng)
+    points, key = everyone[rows], _name(result, color)
+    if not isinstance(color, str) or color in result.columns:
+        values = pd.Series(_values(result, color))
+        values = (values if values.dtype.kind in "iuf" else pd.Series(as_labels(values))).iloc[rows]
+    elif data is None:
         error = unknown("column", color, result.columns, "The result")
-        raise InputError(f"{error} For an obs column or a gene of the input, pass data=.")
-    return values_by_cell(data, color, rows, **(options | {"result": result}))
-
-
-def telling_markers(markers: pd.DataFrame, each: int) -> pd.DataFrame:
-    """Each cluster's best genes, doubled ones first: by AUROC alone, ribosomes often lead."""
-    markers = markers[markers["auroc"] >= 0.5]
-    weak = (markers["log2_fold_change"] < 1) | (markers["auroc"] < 0.55)
-    order = np.lexsort((weak, pd.factorize(markers["cluster"])[0]))
-    return markers.iloc[order].groupby("cluster", observed=True).head(each)
-
-
-def _marker_grid(markers: pd.DataFrame, top: int, column: str) -> pd.DataFrame:
-    """Clusters by their best genes."""
-    key = "gene_id" if "gene_id" in markers else "gene"
-    clusters = markers["cluster"].drop_duplicates()
-    each = max(1, min(top, MOST_MARKER_COLUMNS // len(clusters)))
-    best = telling_markers(markers, each).drop_duplicates(key)
-    rows = (
-        markers[markers[key].isin(best[key])]
-        .drop_duplicates(["cluster", key])
-        .astype({"cluster": str, key: str})
-    )
-    grid = rows.pivot(index="cluster", columns=key, values=column)
-    return grid.reindex(index=clusters.astype(str), columns=best[key].astype(str)).set_axis(
-        best["gene"], axis=1
-    )
-
-
-def _grid_canvas(grid: pd.DataFrame) -> tuple[Figure, Any]:
-    canvas, axes = _canvas(3.5 + 0.15 * grid.shape[1], 2 + 0.17 * len(grid))
-    axes.set_xticks(range(grid.shape[1]), _short(grid.columns), rotation=90, fontsize=8)
-    axes.set_yticks(range(len(grid)), _short(grid.index), fontsize=8)
-    return canvas, axes
-
-
-@_styled
-def heat_map(markers: pd.DataFrame, top: int = 5) -> Figure:
-    """Mean expression of each cluster's best genes, from the whole table of `daskclust.markers`."""
-    grid = np.log1p(_marker_grid(markers, top, "mean"))
-    canvas, axes = _grid_canvas(grid)
-    image = axes.imshow(
-        (grid - grid.mean()) / grid.std(ddof=0).clip(lower=1e-9),
-        aspect="auto",
-        cmap="RdBu_r",
-        vmin=-3,
-        vmax=3,
-    )
-    canvas.colorbar(image, label="log mean, z-score", shrink=0.7, pad=0.01)
-    return canvas
-
-
-@_styled
-def dot_plot(markers: pd.DataFrame, top: int = 3) -> Figure:
-    """As `heat_map`, with each dot's area the share of the cluster's cells that have the gene."""
-    means, shares = (_marker_grid(markers, top, column) for column in ("mean", "fraction_in"))
-    canvas, axes = _grid_canvas(means)
-    y, x = np.indices(means.shape).reshape(2, -1)
-    colours = (means / means.max().clip(lower=1e-9)).to_numpy().ravel()
-    dots = axes.scatter(
-        x, y, s=70 * shares.to_numpy().ravel(), c=colours, cmap="Reds", vmin=0, linewidths=0
-    )
-    axes.set(
-        xlim=(-1, means.shape[1]),
-        ylim=(len(means), -1),
-        xlabel="Dot area: share of cells with the gene",
-    )
-    canvas.colorbar(dots, label="mean, relative to the gene's highest", shrink=0.7, pad=0.01)
-    return canvas
-
-
-@_styled
-def heterogeneity(genes: pd.DataFrame, cells: int) -> Figure:
-    """I(g) against mean expression (scEC's Figure 2), from `daskclust.heterogeneity`."""
-    seen = genes[(genes["total_counts"] > 0) & genes["heterogeneity"].notna()]
-    x, y = np.log10(seen["total_counts"] / cells), seen["heterogeneity"] / np.log(max(cells, 2))
-    selected = seen["selected"] if "selected" in seen else pd.Series(False, seen.index)
-    canvas, axes = _canvas(7, 4.5)
-    axes.scatter(x[~selected], y[~selected], s=3, c="0.65", linewidths=0, rasterized=True)
-    if selected.any():
-        axes.scatter(
-            x[selected], y[selected], s=4, c="C3", linewidths=0, rasterized=True, label="selected"
+        raise InputError(f"{error} For an obs column or a gene, give the input too (data=).")
+    else:
+        values = values_by_cell(data, color, rows, result, options)
+    whole, axes = canvas(7, 7)
+    style = {"s": np.clip(30_000 / len(rows), 0.6, 30), "linewidths": 0, "rasterized": True}
+    if values.dtype.kind == "f" or (values.dtype.kind in "iu" and values.nunique() > FEW_NUMBERS):
+        numbers, is_gene = values.to_numpy(float, na_value=np.nan), values.name == "expression"
+        order = np.argsort(np.nan_to_num(numbers, nan=-np.inf))
+        dots = axes.scatter(
+            *points[order].T,
+            c=numbers[order],
+            cmap=_GENE_COLOURS if is_gene else "viridis",
+            plotnonfinite=True,
+            **style,
         )
-        axes.legend(frameon=False, markerscale=3)
-    axes.set(xlabel="log10 mean count", ylabel="I(g) / log N")
-    return canvas
+        whole.colorbar(dots, shrink=0.4, label="log(1 + counts per 10,000)" if is_gene else "")
+        whole.set_figwidth(8)
+    else:
+        labels, order = as_labels(values), rng.permutation(len(rows))
+        colours, named = np.vstack([palette(len(labels.categories)), MISSING]), labels.codes >= 0
+        axes.scatter(*points[order].T, c=colours[labels.codes[order]], **style)
+        used = np.unique(labels.codes[named])
+        if len(used) and _are_islands(points[named], labels.codes[named]):
+            name_islands(axes, points[named], labels.codes[named], short(labels.categories), 6.6)
+        elif 0 < len(used) <= MOST_LEGEND_ENTRIES:
+            add_legend(axes, labels.categories[used], colours[used])
+    axes.set(
+        title=key if color is not None else "",
+        xticks=[],
+        yticks=[],
+        aspect="equal",
+        xlabel=map_caption(result, name),
+    )
+    axes.spines[:].set_visible(False)
+    return whole
 
 
-@_styled
-def cluster_tree(result: Result) -> Figure:
-    """How the clusters join above the level that the result is cut at."""
+def map_caption(result: Result, name: str) -> str:
+    if name == TSNE and result.uns.get("tsne", {}).get("memberships"):
+        return "t-SNE. Cluster memberships shaped this map, so its gaps are not evidence."
+    return "t-SNE" if name == TSNE else "UMAP"
+
+
+def _are_islands(points: np.ndarray, codes: np.ndarray) -> bool:
+    """Whether groups lie apart, as types do and batches do not, so that a name can stand on
+    each."""
+    from scipy.spatial import KDTree
+
+    near = KDTree(points).query(points, min(2, len(points)))[1].reshape(len(points), -1)[:, -1]
+    chance = ((np.bincount(codes) / len(codes)) ** 2).sum()
+    return bool((codes[near] == codes).mean() >= (1 + chance) / 2)
+
+
+@styled
+def cluster_tree(result: Any, groupby: Any = None) -> Figure:
+    """How the clusters, or any other groups of a result, join into lineages."""
     from scipy.cluster.hierarchy import dendrogram
 
-    tree, count = result.tree, len(result.labels.categories)
-    canvas, axes = _canvas(max(7, 1 + 0.16 * count), 3.5)
-    names = np.empty(count, int)
-    names[cut_tree(tree.linkage, count)] = tree.level(count)
+    result = as_result(result)
+    labels = as_labels(_values(result, groupby))
+    families, names = families_of(result, labels), np.array(short(labels.categories), object)
+    if groupby is None:
+        names = np.array(
+            [f"{x}  {own}".strip() for x, own in zip(names, short(result.names_of(labels)))], object
+        )
+    count, order = len(families.groups), families.groups
+    whole, axes = canvas(6, 1 + 0.17 * count)
     if count > 1:
-        linkage = top_of_tree(tree.linkage, count)[1]
-        dendrogram(
-            linkage,
-            labels=names.astype(str),
-            ax=axes,
-            link_color_func=lambda _: "0.3",
-            leaf_font_size=8,
-        )
-    axes.set(xlabel="cluster", ylabel="height")
-    return canvas
-
-
-@_styled
-def batch_makeup(result: Result, batches: Any) -> Figure:
-    """Each cluster's share from each batch, by a result column or a value for each cell."""
-    if isinstance(batches, str):
-        if batches not in result.columns:
-            raise unknown("column", batches, result.columns, "The result")
-        batches = result.columns[batches]
-    table = batch_table(result, batches)
-    if table.shape[1] > MOST_LEGEND_ENTRIES:
-        largest = table.sum().nlargest(MOST_LEGEND_ENTRIES - 1).index
-        table = pd.concat(
-            [table[largest], table.drop(columns=largest).sum(axis=1).rename("(others)")], axis=1
-        )
-    shares = table.div(table.sum(axis=1), axis=0).to_numpy()
-    canvas, axes = _canvas(max(7, 3 + 0.16 * len(table)), 4.2)
-    colours = _palette(table.shape[1])
-    for share, top, colour in zip(shares.T, shares.cumsum(axis=1).T, colours):
-        axes.bar(range(len(table)), share, bottom=top - share, color=colour, width=0.85)
-    axes.set_xticks(range(len(table)), _short(table.index), rotation=90, fontsize=8)
-    axes.set(xlabel="cluster", ylabel="share of cells", xlim=(-0.6, len(table) - 0.4))
-    _legend(axes, table.columns, colours)
-    return canvas
-
-
-def batch_table(result: Result, batches: Any) -> pd.DataFrame:
-    """Cells by cluster and batch."""
-    labels, batches = result.labels, as_labels(batches)
-    kept, width = labels.codes >= 0, len(batches.categories) + 1
-    pairs = (
-        labels.codes[kept].astype(np.int64) * width + batches.codes[kept].astype(np.int64) % width
+        tree = dendrogram(families.linkage, no_plot=True)
+        for across, along in zip(tree["icoord"], tree["dcoord"]):
+            axes.plot(np.sqrt(along), (np.array(across) - 5) / 10, color="0.3", linewidth=0.8)
+        order = order[tree["leaves"]]
+    sizes = np.bincount(labels.codes[labels.codes >= 0])[order]
+    axes.scatter(
+        np.zeros(count),
+        range(count),
+        15 + 70 * np.sqrt(sizes / sizes.max()),
+        palette(len(names))[order],
+        zorder=3,
+        clip_on=False,
     )
-    counts = np.bincount(pairs, minlength=len(labels.categories) * width).reshape(-1, width)
-    table = pd.DataFrame(counts, labels.categories, [*batches.categories, "(missing)"])
-    return table.loc[table.any(axis=1), table.any()]
+    axes.set_yticks(range(count), names[order], fontsize=8)
+    axes.tick_params(left=False, labelleft=False, labelright=True, pad=8)
+    axes.set(xticks=[], xlim=(max(axes.get_xlim()[1], 1e-6), 0), ylim=(count - 0.5, -0.5))
+    axes.spines[:].set_visible(False)
+    return whole
+
+
+def cross_table(first: pd.Categorical, second: pd.Categorical) -> pd.DataFrame:
+    """Cells by the two, for those that have the first; the last column is "(missing)"."""
+    kept, width = first.codes >= 0, len(second.categories) + 1
+    pairs = first.codes[kept].astype(np.int64) * width + second.codes[kept].astype(np.int64) % width
+    counts = np.bincount(pairs, minlength=len(first.categories) * width).reshape(-1, width)
+    return pd.DataFrame(counts, first.categories, [*second.categories, "(missing)"])
+
+
+@styled
+def stacked_bars(table: pd.DataFrame, bars: str) -> Figure:
+    colours, used = np.vstack([palette(table.shape[1] - 1), MISSING]), table.any().to_numpy()
+    table, colours = table.loc[table.any(axis=1), used], colours[used]
+    shares = table.div(table.sum(axis=1), axis=0).to_numpy()
+    whole, axes = canvas(
+        max(3, 1.5 + 0.18 * len(table)), 4.5 + 0.05 * max(len(x) for x in short(table.index))
+    )
+    for share, top, colour in zip(shares.T, shares.cumsum(axis=1).T, colours):
+        some = np.flatnonzero(share)
+        axes.bar(some, share[some], bottom=1 - top[some], color=colour, width=0.85)
+    axes.set_xticks(range(len(table)), short(table.index), rotation=90, fontsize=8)
+    axes.set(xlabel=bars, ylabel="share of cells", xlim=(-0.6, len(table) - 0.4), ylim=(0, 1))
+    listed = np.sort(np.argsort(-table.sum().to_numpy(), kind="stable")[:MOST_LEGEND_ENTRIES])
+    add_legend(axes, table.columns[listed], colours[listed])
+    return whole
+
+
+def batch_makeup(result: Any, batches: Any, groupby: Any = None) -> Figure:
+    """Each cluster's share from each batch. Keys are result columns, or a value for each cell."""
+    result = as_result(result)
+    groups, batches = (as_labels(_values(result, key)) for key in (groupby, batches))
+    return stacked_bars(cross_table(groups, batches), _name(result, groupby))
+
+
+def sample_makeup(result: Any, sample: Any, groupby: Any = None) -> Figure:
+    """Each sample's share of each cluster. Keys are as for `batch_makeup`."""
+    result = as_result(result)
+    groups, samples = (as_labels(_values(result, key)) for key in (groupby, sample))
+    kept = groups.codes >= 0
+    return stacked_bars(cross_table(samples[kept], groups[kept]), _name(result, sample, "sample"))
+
+
+def qc(result: Any, sample: Any = None) -> Figure:
+    """The kept cells' counts, genes, mitochondrial share and doublet score, in each sample."""
+    result = as_result(result)
+    sample = sample_column(result) if sample is None else sample
+    samples = as_labels(np.full(len(result), "all") if sample is None else _values(result, sample))
+    codes = np.where(pd.isna(result.column("excluded")), samples.codes, -1)
+    rows = covering_sample(codes, 1, 2000, np.random.default_rng(0), 10**6)
+    values = pd.DataFrame(
+        {
+            title: read_rows(result.columns[key], rows)
+            for key, title in QUALITY.items()
+            if key in result.columns
+        }
+    )
+    if (values := values.dropna(axis=1, how="all")).empty:
+        raise InputError("This result has no measures of its cells' quality: make it from counts.")
+    deep = [title for title in ("counts", "genes") if title in values]
+    values[deep] = np.log10(values[deep].clip(lower=1))
+    return violins(
+        values.rename(columns={title: f"log10 {title}" for title in deep}), samples[rows], ""
+    )
+
+
+def sample_column(result: Result) -> str | None:
+    return next(
+        (key for key in ("qc_sample", "source_file", "source") if key in result.columns), None
+    )

@@ -1,214 +1,227 @@
-"""One self-contained HTML page about a result."""
+"""One self-contained HTML page, on which to read and name the clusters of a result."""
 
 import base64
-import html
-import io
+import json
+import zlib
 from importlib import resources
 from string import Template
 from typing import Any, Unpack
 
 import numpy as np
 import pandas as pd
-from PIL import Image
+from matplotlib.colors import to_hex
 
-from daskclust.api.from_result import with_tsne
-from daskclust.api.markers import compare_groups, marker_table
+from daskclust.analyses.layouts.passes import covering_sample, tsne_placer
+from daskclust.analyses.markers.passes import expression_of
+from daskclust.api.call import Call
+from daskclust.api.families import families_of
+from daskclust.api.layouts import map_bytes, map_name, membership_weight
+from daskclust.api.markers import compare_groups, marker_needs, marker_table
 from daskclust.api.options import Options, Path
 from daskclust.api.result import Result
-from daskclust.api.session import Session
 from daskclust.app import plots
-from daskclust.errors import InputError, require_positive
-from daskclust.storage.output import OUR_PAGE
-from daskclust.storage.result_file import EMBEDDING, TSNE
+from daskclust.app.drawing import palette
+from daskclust.app.findings import describe_groups
+from daskclust.app.methods import methods_text, parameters_of, references_of
+from daskclust.engine.rowwise import gather_rows
+from daskclust.engine.workstore import digest
+from daskclust.errors import InputError
+from daskclust.inputs.genes import gene_symbols
+from daskclust.outputs.kinds import OUR_PAGE, REPORT
+from daskclust.outputs.result_file import EMBEDDING, TSNE
 
-MARKERS_PER_CLUSTER = 50
-MOST_MARKER_ROWS = 6000
-MOST_DRAWN_CLUSTERS = 120
-PICTURE_BYTES = 700_000
-ONE_BATCH = 0.9
-HIGH_MITO = 0.2
+POINTS, FEWEST_POINTS = 40_000, 100  # on the map: about so many, and at least so many of a cluster
+MARKERS, MOST_MARKERS = 15, 1500  # for each cluster, and in all
+GENE_BYTES = 14_000_000  # of the page
+LEVELS = 15  # of a gene's colour
+MOST_GROUPS = 1000
 
 
 def report(
     data: Any,
     output: Path,
     *,
-    batch: str | None = None,
-    weight: float = 2.0,
-    memberships: bool = True,
+    groupby: Any = None,
+    batch: Any = None,
+    weight: float | None = None,
+    memberships: bool | None = None,
     **options: Unpack[Options],
 ) -> None:
     """Write a page that works offline, about the `result=` of clustering `data`.
 
     Args:
-        batch: The obs column to check clusters against; by default the result's own batch.
-        weight, memberships: As for `tsne`, unless the result has a map already.
+        groupby: The key whose groups are shown and named; by default the clusters.
+        batch: The key to check them against; by default the result's own batch or samples.
+        weight, memberships: As for `tsne`. By default the map is the result's UMAP or t-SNE.
     """
-    require_positive(weight=weight)
-    with Session(data, options, output, (".html",)) as session:
-        result = session.keys.result
-        if result is None or session.output is None:
-            raise InputError("A report needs a result: pass result=.")
-        batch = batch or _own_batch(session, result)
-        batches = (
-            None if batch is None else session.keys.groups(batch, np.arange(len(session.cells)))
+    weight = membership_weight(weight, memberships)
+    with Call(data, options, output, REPORT, [groupby, batch]) as call:
+        result = call.keys.result
+        if result is None or not result.has_labels:
+            raise InputError("A report needs a result with clusters: give it with --result.")
+        key, batch = (
+            result.label_key if groupby is None else groupby,
+            _own_batch(call, result) if batch is None else batch,
         )
-        labels = session.keys.groups(result.labels, session.rows)
-        names, statistics = compare_groups(session, labels, weight, memberships, result.confidence)
-        has_map = TSNE in result.obsm and (memberships or not result.uns["tsne"]["memberships"])
-        if EMBEDDING in result.obsm and not has_map:
-            result = with_tsne(session.run, result, weight if memberships else None)
-        counts = session.counts
+        labels = call.keys.labels(key, MOST_GROUPS)
+        batches = None if batch is None else call.keys.labels(batch)
+        more = (map_bytes(result) if EMBEDDING in result.obsm else 0) + 8 * POINTS * min(
+            MOST_MARKERS, call.counts.matrix.genes_per_cell
+        )
+        call.start(
+            marker_needs(call, len(labels.categories), MARKERS, more), "report", labels.codes
+        )
+        rows, codes = call.labelled_rows(labels.codes[call.rows])
+        found, statistics = compare_groups(call, rows, codes)
+        everyone = np.full(len(labels), -1, codes.dtype)
+        everyone[rows] = codes
+        labels = pd.Categorical.from_codes(everyone, labels.categories)
+        drawn, points, caption = _map(call, result, everyone, weight, memberships)
+        markers = marker_table(
+            call.counts,
+            labels.categories[found],
+            statistics,
+            int(np.clip(MOST_MARKERS // len(found), 3, MARKERS)),
+            "specificity",
+            True,
+        )
+        markers = markers[(markers["auroc"] > 0.5) & (len(found) > 1)]
+        # Cells of a cluster side by side pack far smaller.
+        order = np.argsort(everyone[drawn], kind="stable")
+        genes = _genes(call, drawn, order, markers)
+        drawn, name = drawn[order], call.keys.name(key)
+        keys = {name: labels} | ({} if batches is None else {call.keys.name(batch): batches})
+        content = {
+            "headline": repr(result),
+            "id": digest(result.uns.get("stamp"), name, everyone),
+            "key": name,
+            "batch": None if batch is None else call.keys.name(batch),
+            "caption": f"{caption} ({len(drawn):,} of {len(rows):,} cells)",
+            "x": _packed(points[order, 0]),
+            "y": _packed(points[order, 1]),
+            "columns": _columns(result, keys, drawn),
+            "genes": genes,
+            "groups": describe_groups(
+                result, name, labels, batches, markers[markers["place"].isin(list(genes))]
+            ),
+            "tree": families_of(result, labels).nested()
+            if EMBEDDING in result.obsm
+            else found.tolist(),
+            "palette": list(map(to_hex, palette(MOST_GROUPS))),
+            "qc": _qc_table(result),
+            "parameters": parameters_of(result),
+            "methods": (methods := methods_text(result, caption)),
+            "references": references_of(methods),
+        }
+    with call.output.file() as path, open(path, "wb") as file:  # type: ignore[union-attr]
+        file.write(OUR_PAGE + _page(content).encode())
+    call.reporter.note(f"Report written to {output}")
 
-    markers = marker_table(counts, names, statistics, None) if len(names) > 1 else None
-    genes = pd.DataFrame(
-        {"total_counts": statistics.totals, "inter_cluster": statistics.inter_cluster}
+
+def _own_batch(call: Call, result: Result) -> Any:
+    used = result.uns["parameters"].get("batch", "")
+    for keys in [used], used.split(" + "):
+        if all(key in call.keys.columns for key in keys):
+            return keys
+    return call.cells.source_column or plots.sample_column(result)
+
+
+def _map(
+    call: Call, result: Result, codes: np.ndarray, weight: float | None, memberships: bool | None
+) -> tuple[np.ndarray, np.ndarray, str]:
+    """The rows that are drawn, their places, and what the map is."""
+    name, own = map_name(result, None), result.labels.codes
+    is_shaped = name == TSNE and result.uns.get("tsne", {}).get("memberships")
+    if name and weight is None and not (is_shaped and memberships is False):
+        points = result.embedding(name)
+        if (shown := np.isfinite(points[:, 0]) & (codes >= 0)).any():
+            drawn = covering_sample(
+                np.where(shown, codes, -1), POINTS, FEWEST_POINTS, call.run.stream("page")
+            )
+            return drawn, points[drawn], plots.map_caption(result, name)
+    drawn = covering_sample(
+        np.where(own >= 0, codes, -1), POINTS, FEWEST_POINTS, call.run.stream("page")
     )
-    if result.var.index.equals(counts.var.index) and counts.are_counts:
-        for column in "heterogeneity", "selected":
-            genes[column] = result.var[column].to_numpy()[counts.shared]
-    page = Template(
-        resources.files(__package__).joinpath("report.html").read_text("utf-8")
-    ).substitute(
-        headline=html.escape(repr(result)),
-        explained=_explained(genes),
-        clusters=_table(_cluster_table(result, markers, batches)),
-        pictures=_pictures(result, markers, genes, batch, batches),
-        markers=_table(_best_markers(markers))
-        if markers is not None
-        else "<p>One cluster has no markers.</p>",
-        parameters=_table(_parameters(result)),
+    if EMBEDDING not in result.obsm:
+        return drawn[:0], np.empty((0, 2)), "This result has no embedding, and so no map"
+    placer = tsne_placer(call.run, result.arrays[EMBEDDING], np.where(codes >= 0, own, -1), weight)
+    points = placer(
+        gather_rows(call.run, "Placing cells", result.arrays[EMBEDDING], drawn), own[drawn]
     )
-    with session.output.file() as path, open(path, "wb") as file:
-        file.write(OUR_PAGE + page.encode())
-    session.reporter.note(f"Report written to {session.output.location}")
-
-
-def _own_batch(session: Session, result: Result) -> str | None:
-    used = result.uns["parameters"].get("batch")
-    return used if used in session.cells.columns else session.cells.source_column
-
-
-def _table(frame: pd.DataFrame) -> str:
-    texts = frame.map(lambda value: value[:200] if isinstance(value, str) else value)
-    with pd.option_context("display.max_colwidth", None):
-        return texts.to_html(
-            index=False, border=0, escape=True, na_rep="", float_format="{:.3g}".format
-        )
-
-
-def _explained(genes: pd.DataFrame) -> str:
-    used = genes[genes["selected"]] if "selected" in genes else genes[:0]
-    if not len(used) or not used["heterogeneity"].sum() > 0:
-        return ""
-    share = used["inter_cluster"].sum() / used["heterogeneity"].sum()
-    return f"The clusters explain {share:.0%} of the heterogeneity of {len(used):,} chosen genes."
-
-
-def _cluster_table(
-    result: Result, markers: pd.DataFrame | None, batches: pd.Categorical | None
-) -> pd.DataFrame:
-    table = result.summary()
-    table.index = table.index.astype(str)
-    flags: dict[str, list[str]] = {name: [] for name in table.index}
-    if "detected_genes" in result.columns:
-        quality = pd.DataFrame(
-            {name: result.columns[name] for name in ("detected_genes", "mito_fraction")}
-        )
-        typical, overall = (
-            quality.groupby(result.labels, observed=True).median(),
-            quality[result.labels.codes >= 0].median(),
-        )
-        table["median genes"] = typical["detected_genes"].to_numpy().astype(int)
-        table["median mito"] = typical["mito_fraction"].to_numpy()
-        for name in table.index[table["median genes"] < overall["detected_genes"] / 3]:
-            flags[name].append("low quality: few genes")
-        for name in table.index[
-            table["median mito"] > max(HIGH_MITO, 2 * overall["mito_fraction"])
-        ]:
-            flags[name].append("low quality: mitochondrial")
-    if batches is not None:
-        cells = plots.batch_table(result, batches)
-        overall = cells.sum() / cells.sum().sum()
-        for name, row in cells.iterrows():
-            if row.max() > ONE_BATCH * row.sum() and overall[row.idxmax()] < ONE_BATCH - 0.1:
-                flags[str(name)].append(f"mostly one batch: {row.idxmax()}")
-    if markers is not None:
-        best = plots.telling_markers(markers, 6).astype({"cluster": str, "gene": str})
-        table["top genes"] = best.groupby("cluster")["gene"].agg(", ".join)
-    table["flags"] = ["; ".join(flags[name]) for name in table.index]
-    return table.assign(
-        cells=table["cells"].map("{:,}".format), share=table["share"].map("{:.1%}".format)
-    ).reset_index()
-
-
-def _best_markers(markers: pd.DataFrame) -> pd.DataFrame:
-    each = int(
-        np.clip(MOST_MARKER_ROWS // len(markers["cluster"].cat.categories), 1, MARKERS_PER_CLUSTER)
-    )
-    best = plots.telling_markers(markers, each).sort_index().astype({"cluster": str, "gene": str})
-    table = best[
-        ["cluster", "gene", "auroc", "log2_fold_change", "fraction_in", "fraction_out", "q_value"]
-    ]
-    return table.assign(**{"SHARP marker": np.where(best["is_marker"], "yes", "")})
-
-
-def _parameters(result: Result) -> pd.DataFrame:
-    # File names only: the page is made to be sent on, and folders can say more than was meant.
-    inputs = ", ".join(str(path).rsplit("/", 1)[-1] for path in result.uns["inputs"][:20])
-    values = {
-        "inputs": inputs,
-        **{name: result.uns[name] for name in ("matrix", "seed", "version")},
-        **result.uns["parameters"],
-    }
-    if "reference" in values:
-        values["reference"] = values["reference"].rsplit("/", 1)[-1]
-    return pd.DataFrame(
-        {"parameter": list(values), "value": [str(value) for value in values.values()]}
-    )
-
-
-def _pictures(
-    result: Result,
-    markers: pd.DataFrame | None,
-    genes: pd.DataFrame,
-    batch: str | None,
-    batches: pd.Categorical | None,
-) -> str:
-    figures = {}
-    if TSNE in result.obsm:
-        figures["Clusters"] = plots.map(result)
-        figures["Confidence"] = plots.map(result, result.confidence)
-    if batches is not None:
-        if TSNE in result.obsm:
-            figures[f"Map by {batch}"] = plots.map(result, batches)
-        figures[f"Make-up by {batch}"] = plots.batch_makeup(result, batches)
-    if "tree" in result.uns and len(result.labels.categories) > 1:
-        figures["Cluster tree"] = plots.cluster_tree(result)
-    if "heterogeneity" in genes:
-        figures["Heterogeneity and expression"] = plots.heterogeneity(
-            genes, int((result.labels.codes >= 0).sum())
-        )
-    if markers is not None:
-        drawn = markers[markers["cluster"].cat.codes < MOST_DRAWN_CLUSTERS]
-        first = "" if len(drawn) == len(markers) else f" (the first {MOST_DRAWN_CLUSTERS} clusters)"
-        figures[f"Marker heat map{first}"], figures[f"Marker dot plot{first}"] = (
-            plots.heat_map(drawn),
-            plots.dot_plot(drawn),
-        )
-    return "\n".join(_picture(html.escape(title), figure) for title, figure in figures.items())
-
-
-def _picture(title: str, figure: plots.Figure) -> str:
-    image = Image.open(io.BytesIO(figure.png())).convert("RGB")
-    while True:
-        packed = io.BytesIO()
-        image.save(packed, "WEBP", quality=85, method=2)
-        if packed.tell() <= PICTURE_BYTES:  # which bounds the size of the page
-            break
-        image = image.resize((image.width * 3 // 4, image.height * 3 // 4))
-    wide = ' class="wide"' if figure.get_figwidth() > 9.5 else ""
-    source = f"data:image/webp;base64,{base64.b64encode(packed.getvalue()).decode()}"
     return (
-        f'<figure{wide}><figcaption>{title}</figcaption><img alt="{title}" src="{source}"></figure>'
+        drawn,
+        points,
+        plots.map_caption(result.changed(uns={"tsne": {"memberships": weight}}), TSNE),
     )
+
+
+def _packed(values: np.ndarray, kind: str = "<f4") -> str:
+    return base64.b64encode(zlib.compress(np.asarray(values, kind).tobytes(), 6)).decode()
+
+
+def _genes(
+    call: Call, drawn: np.ndarray, order: np.ndarray, markers: pd.DataFrame
+) -> dict[int, Any]:
+    """Each cluster's first marker, then each one's second, and so on while there is room."""
+    ranks = markers.groupby("cluster", observed=True).cumcount().to_numpy()
+    wanted = pd.unique(markers["place"].to_numpy()[np.argsort(ranks, kind="stable")])
+    places, symbols, genes, used = np.sort(wanted), gene_symbols(call.counts.var), {}, 0
+    values = (
+        expression_of(call.run, call.blocks(drawn), places).tocsc()
+        if len(drawn) and len(places)
+        else None
+    )
+    for place in wanted.tolist():
+        own = (
+            np.zeros(0)
+            if values is None
+            else values[:, [places.searchsorted(place)]].toarray()[order, 0]
+        )
+        top = float(own.max(initial=1e-6))
+        packed = _packed(np.ceil(own / top * LEVELS), "u1")
+        if (used := used + len(packed)) > GENE_BYTES:
+            break
+        genes[place] = {"name": str(symbols[place]), "step": top / LEVELS, "values": packed}
+    return genes
+
+
+def _columns(
+    result: Result, keys: dict[str, pd.Categorical], drawn: np.ndarray
+) -> list[dict[str, Any]]:
+    """What the map can be coloured by; the groups come first."""
+    hidden = ("excluded", "doublet", "cluster_leaf", "cluster_support", *keys)
+    values = {key: labels[drawn] for key, labels in keys.items()}
+    values |= {key: result.column(key)[drawn] for key in result.columns if key not in hidden}
+    columns = []
+    for key, own in values.items():
+        if isinstance(own, pd.Categorical):
+            if len(own.categories) < 2**15:
+                columns.append(
+                    {
+                        "key": key,
+                        "categories": list(map(str, own.categories)),
+                        "values": _packed(own.codes, "<i2"),
+                    }
+                )
+        elif own.dtype.kind in "iufb" and pd.notna(own).any():
+            columns.append({"key": key, "values": _packed(own)})
+    return columns
+
+
+def _qc_table(result: Result) -> Any:
+    if "qc" not in result.uns:
+        return None
+    return json.loads(
+        result.qc_summary().reset_index().to_json(orient="split", index=False, double_precision=3)
+    )
+
+
+def _page(content: dict[str, Any]) -> str:
+    folder = resources.files(__package__) / "page"
+    page, style, script = (
+        folder.joinpath(f"report.{x}").read_text("utf-8") for x in ("html", "css", "js")
+    )
+    plotly = resources.files("plotly").joinpath("package_data", "plotly.min.js").read_text("utf-8")
+    # With no < in it, no text of the user's can end the element that holds it.
+    data = json.dumps(content, allow_nan=False, separators=(",", ":")).replace("<", "\\u003c")
+    return Template(page).substitute(style=style, plotly=plotly, data=data, script=script)

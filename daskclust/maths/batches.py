@@ -5,10 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from daskclust.maths.rows import (
+    group_means,
+    k_means,
     members_by_group,
-    nearest,
-    reassign,
-    seed_centres,
     softmax,
     unit_rows,
 )
@@ -20,6 +19,8 @@ SLACK = 0.05
 ROUNDS = 8
 BALANCING_STEPS = 4
 CELLS_PER_CLUSTER = 30
+SURE_BATCH = 10  # cells, at which a batch has half its say in keeping clusters diverse
+SURE_EFFECT = 5  # standard errors
 
 
 @dataclass(frozen=True)
@@ -49,11 +50,12 @@ def _balanced_memberships(
     closeness = softmax(rows @ centres.T * np.float32(2 / SOFTNESS))
     shares = np.bincount(batch_of)[:, None] / len(rows)
     slack = np.minimum(SLACK * shares * len(rows) / len(centres), 1)  # small batches count too
+    strength = DIVERSITY * shares / (shares + SURE_BATCH / len(rows))
     memberships, penalty = closeness, np.zeros((len(members), len(centres)), np.float32)
     for _ in range(BALANCING_STEPS):
         observed = np.array([memberships[rows].sum(axis=0) for rows in members])
         expected = shares * observed.sum(axis=0)
-        wanted = DIVERSITY * np.log((expected + slack) / (observed + slack))
+        wanted = strength * np.log((expected + slack) / (observed + slack))
         penalty += (wanted - penalty).astype(np.float32) / (1 + DIVERSITY)  # undamped, it swings
         memberships = closeness * np.exp(penalty)[batch_of]
         memberships /= memberships.sum(axis=1, keepdims=True)
@@ -61,45 +63,86 @@ def _balanced_memberships(
 
 
 def _offsets(
-    scores: np.ndarray, memberships: np.ndarray, members: list[np.ndarray]
+    scores: np.ndarray,
+    memberships: np.ndarray,
+    members: list[np.ndarray],
+    doubt: np.ndarray,
+    overall: np.ndarray,
 ) -> tuple[np.ndarray, ...]:
     """Cluster centres, batch offsets, and batch sizes in each cluster.
 
     Where a batch has few cells in a cluster, its offset leans on its offset over all clusters.
+    That is `overall`, which is updated in place: from zero, a cluster of one batch would absorb it.
     """
     sizes = np.array([memberships[rows].sum(axis=0) for rows in members])[:, :, None]
     sums = np.array([memberships[rows].T @ scores[rows] for rows in members])
-    overall = np.zeros_like(sums[:, :1])
     for _ in range(3):
         trust = sizes / (sizes + RIDGE)
         residuals = (sums - sizes * overall) / (sizes + RIDGE)
         centres = residuals.sum(axis=0) / (trust.sum(axis=0) + 1e-9)
-        overall = (sums - sizes * centres).sum(axis=1, keepdims=True) / (
-            sizes.sum(axis=1, keepdims=True) + 1
+        overall[:] = (sums - sizes * centres).sum(axis=1, keepdims=True) / (
+            sizes.sum(axis=1, keepdims=True) + doubt
         )
-    offsets = overall + (sums - sizes * (centres + overall)) / (sizes + RIDGE)
+    offsets = overall + (sums - sizes * (centres + overall)) / (sizes + np.maximum(doubt, RIDGE))
     return centres, offsets, sizes[:, :, 0]
 
 
+def _noise_to_effect(scores: np.ndarray, batch_of: np.ndarray) -> np.ndarray | None:
+    """For each direction, the variance within batches over that between them, by ANOVA.
+
+    It is the number of cells at which a batch's mean is half believed. None: they do not differ.
+    """
+    sizes, cells = np.bincount(batch_of), len(scores)
+    if not 1 < len(sizes) < cells:
+        return None
+    means = group_means(scores, batch_of, len(sizes))
+    between = sizes @ (means - scores.mean(axis=0)) ** 2 / (len(sizes) - 1)
+    within = ((scores - means[batch_of]) ** 2).sum(axis=0) / (cells - len(sizes)) + 1e-20
+    # Wilson and Hilferty's cube root makes the ratio about normal.
+    error = np.sqrt(2 / 9 * (1 / (len(sizes) - 1) + 1 / (cells - len(sizes))))
+    if np.cbrt(between / within).max() < 1 + SURE_EFFECT * error:
+        return None
+    typical = (cells - (sizes**2).sum() / cells) / (len(sizes) - 1)
+    return np.clip(within * typical / np.maximum(between - within, 1e-20), 0.02, 1e3).astype("f4")
+
+
 def fit_correction(
-    scores: np.ndarray, batches: np.ndarray, most_clusters: int, rng: np.random.Generator
-) -> Correction:
+    scores: np.ndarray,
+    batches: np.ndarray,
+    most_clusters: int,
+    rng: np.random.Generator,
+    alike: np.ndarray | None = None,
+) -> Correction | None:
+    """None if the batches differ by no more than chance. `alike` groups cells that an earlier
+    correction mixed: small batches alone have too little pull to be mixed again."""
     present, batch_of = np.unique(batches, return_inverse=True)
+    if (doubt := _noise_to_effect(scores, batch_of)) is None:
+        return None
     members = [rows for _, rows in members_by_group(batches)]
     count = int(np.clip(len(scores) // CELLS_PER_CLUSTER, 1, most_clusters))
+    overall = np.zeros((len(members), 1, scores.shape[1]), np.float32)
+
+    def corrected_by(memberships: np.ndarray) -> tuple[np.ndarray, ...]:
+        centres, offsets, sizes = _offsets(scores, memberships, members, doubt, overall)
+        corrected = scores.copy()
+        for own, offset in zip(members, offsets):
+            corrected[own] -= memberships[own] @ offset
+        return unit_rows(corrected), centres, offsets, sizes
+
     rows = unit_rows(scores)
-    labels = reassign(rows, nearest(rows, seed_centres(rows, count, rng)), 3)
+    if alike is not None:
+        rows = corrected_by((alike[:, None] == np.unique(alike)).astype(np.float32))[0]
+    labels = k_means(rows, count, rng)
     memberships = np.eye(labels.max() + 1, dtype=np.float32)[labels]
     for _ in range(ROUNDS):
         for _ in range(2):
             centres = unit_rows(memberships.T @ rows)
             memberships = _balanced_memberships(rows, centres, members, batch_of)
-        centres, offsets, sizes = _offsets(scores, memberships, members)
-        corrected = scores.copy()
-        for own, offset in zip(members, offsets):
-            corrected[own] -= memberships[own] @ offset
-        rows = unit_rows(corrected)
+        rows, centres, offsets, sizes = corrected_by(memberships)
     expected = sizes.sum(axis=0) / sizes.sum()
     return Correction(
-        present, centres, offsets, np.log(sizes + RIDGE * len(expected) * expected * 0.1 + 1e-6)
+        present,
+        centres,
+        offsets.astype(np.float32),
+        np.log(sizes + RIDGE * len(expected) * expected * 0.1 + 1e-6),
     )

@@ -84,7 +84,10 @@ def inspect_rows(
 def _take(
     data: np.ndarray, indices: np.ndarray, indptr: np.ndarray, places: np.ndarray, rows: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    values, columns = np.empty(len(data) + 1, data.dtype), np.empty(len(data) + 1, np.int32)
+    room = 1
+    for row in rows:
+        room += indptr[row + 1] - indptr[row]
+    values, columns = np.empty(room, data.dtype), np.empty(room, np.int32)
     offsets, used = np.zeros(len(rows) + 1, np.int32), np.uint64(0)
     for number, row in enumerate(rows):
         for at in range(np.uint64(indptr[row]), np.uint64(indptr[row + 1])):
@@ -92,14 +95,14 @@ def _take(
             values[used], columns[used] = data[at], place
             used += np.uint64(place >= 0)  # no branch: it would be mispredicted
         offsets[number + 1] = used
-    return values[:used].copy(), columns[:used].copy(), offsets
+    return values[:used], columns[:used], offsets
 
 
 def take_columns(
-    block: sparse.csr_matrix, places: np.ndarray, width: int, keep: np.ndarray | None = None
+    block: sparse.csr_matrix, places: np.ndarray, width: int, rows: np.ndarray | None = None
 ) -> sparse.csr_matrix:
-    """Move column j to places[j], dropping those at -1 and the rows not to `keep`."""
-    rows = np.arange(block.shape[0]) if keep is None else np.flatnonzero(keep)
+    """Move column j to places[j], dropping those at -1; of these rows only, if given."""
+    rows = np.arange(block.shape[0]) if rows is None else rows.astype(np.int64, copy=False)
     arrays = _take(block.data, block.indices, block.indptr, places, rows)
     return sparse.csr_matrix(arrays, (len(rows), width))
 
@@ -114,6 +117,26 @@ def column_places(chosen: np.ndarray, columns: int) -> np.ndarray:
     places = np.full(columns, -1, np.int32)
     places[chosen] = np.arange(len(chosen))
     return places
+
+
+def select_genes(
+    block: sparse.csr_matrix, genes: np.ndarray, rows: np.ndarray | None = None
+) -> sparse.csr_matrix:
+    if rows is None and len(genes) == block.shape[1] and (np.diff(genes) > 0).all():
+        return block
+    return take_columns(block, column_places(genes, block.shape[1]), len(genes), rows)
+
+
+def row_totals(block: sparse.csr_matrix) -> np.ndarray:
+    return _row_totals(block.data, block.indptr)
+
+
+@kernel
+def _row_totals(data: np.ndarray, indptr: np.ndarray) -> np.ndarray:
+    totals = np.empty(len(indptr) - 1)
+    for cell in range(len(totals)):
+        totals[cell] = sum_of(data[indptr[cell] : indptr[cell + 1]])
+    return totals
 
 
 def with_values(block: sparse.csr_matrix, values: np.ndarray) -> sparse.csr_matrix:

@@ -1,105 +1,80 @@
-"""The signal subspace: a random projection of a sample, sharpened by power iterations."""
+"""An embedding fitted to some cells: their own genes, components and batch correction."""
 
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import sparse
 
-from daskclust.maths.counts import scale_to_total
-from daskclust.maths.products import multiply, multiply_transposed
-from daskclust.maths.totals import column_moments
+from daskclust.maths.batches import Correction, fit_correction
+from daskclust.maths.compact import CompactRows
+from daskclust.maths.counts import select_genes
+from daskclust.maths.pca import Projection, principal_components, signal_weights
+from daskclust.maths.rows import unit_rows
 
-POWER_ITERATIONS = 3
-SPARE_DIRECTIONS = 14
-WHITENING = 0.15
-
-
-def root_shares(counts: sparse.csr_matrix) -> sparse.csr_matrix:
-    """Square roots of each cell's shares: depth cancels, and Poisson noise is about even."""
-    shares = scale_to_total(counts, 1)
-    np.sqrt(shares.data, out=shares.data)
-    return shares
+CELLS_PER_COMPONENT = 4
+FEWEST_COMPONENTS = 10
+CORRECTION_CLUSTERS = 50
 
 
 @dataclass(frozen=True)
-class Projection:
-    weights: np.ndarray
-    offset: np.ndarray
-    of_counts: bool
+class Embedding:
+    genes: np.ndarray
+    projection: Projection
+    correction: Correction | None = None
+    lift: float = 0.0
 
     @property
     def width(self) -> int:
-        return self.weights.shape[1]
+        return self.projection.width + (self.lift > 0)
 
-    def __call__(self, rows: sparse.csr_matrix) -> np.ndarray:
-        return multiply(root_shares(rows) if self.of_counts else rows, self.weights) - self.offset
+    def scores(self, selected: sparse.csr_matrix, batches: np.ndarray | None) -> np.ndarray:
+        """Of cells that have only this embedding's genes."""
+        scores = self.projection(selected)
+        if self.correction is None or batches is None:
+            return scores
+        return self.correction(scores, batches)
 
-    def scaled(self, factors: np.ndarray) -> "Projection":
-        """Each direction times its factor; those without one are dropped."""
-        factors = factors.astype(np.float32)
-        kept = slice(len(factors))
-        return Projection(
-            self.weights[:, kept] * factors, self.offset[kept] * factors, self.of_counts
-        )
+    def on_sphere(self, scores: np.ndarray) -> np.ndarray:
+        """On unit rows, Ward's distance is SHARP's 1 - r.
+
+        The user's embedding may have few dimensions; one more, constant, keeps its radii apart.
+        """
+        if self.lift:
+            scores = np.column_stack([scores, np.full(len(scores), self.lift, np.float32)])
+        return unit_rows(scores)
+
+    def place(
+        self, counts: sparse.csr_matrix, rows: np.ndarray | None, batches: np.ndarray | None
+    ) -> np.ndarray:
+        """These rows of a block with all genes, on the sphere."""
+        return self.on_sphere(self.scores(select_genes(counts, self.genes, rows), batches))
+
+    def place_all(self, cells: CompactRows, batches: np.ndarray | None) -> np.ndarray:
+        bands = cells.bands(self.genes)
+        found = [self.scores(x, None if batches is None else batches[at]) for at, x in bands]
+        return self.on_sphere(np.concatenate([np.empty((0, self.projection.width), "f4"), *found]))
 
 
-def _orthonormal(columns: np.ndarray) -> np.ndarray:
-    """As QR, from the small Gram matrix; directions that rounding has swamped become zero."""
-    wide = columns.astype(np.float64)
-    values, vectors = np.linalg.eigh(wide.T @ wide)
-    real = values > 1e-13 * max(values[-1], 1e-200)
-    return (wide @ (vectors * real / np.sqrt(np.where(real, values, 1)))).astype(np.float32)
-
-
-def leading_directions(
-    bands: Sequence[sparse.csr_matrix],
-    count: int,
-    of_counts: bool,
+def fit_embedding(
+    bands: list[sparse.csr_matrix],
+    genes: np.ndarray,
+    components: int,
+    batches: np.ndarray | None,
     rng: np.random.Generator,
-    each: Callable[[Callable[[Any], Any], Sequence[Any]], Iterable[Any]] = map,
-) -> tuple[Projection, np.ndarray, np.ndarray]:
-    """The projection on up to `count` principal directions, their variances, and the rows' scores.
-
-    The rows come in bands, which `each` may map over in parallel. Each gene is divided by the
-    square root of its standard deviation: full scaling gives noisy rare genes too much say, and
-    none gives rare types too little.
-    """
-    cells, genes = sum(band.shape[0] for band in bands), bands[0].shape[1]
-    bands = list(each(root_shares if of_counts else lambda band: band.astype(np.float32), bands))
-    mean, squares = np.sum(list(each(column_moments, bands)), axis=0) / cells
-    scale = np.ones((genes, 1), np.float32)
+    of_counts: bool = True,
+    alike: np.ndarray | None = None,
+) -> tuple[Embedding, np.ndarray]:
+    """The embedding of cells that have only these genes, and their corrected scores."""
+    cells = sum(band.shape[0] for band in bands)
     if of_counts:
-        variance = squares - mean**2
-        scale[:, 0] = (variance > 1e-12) * np.maximum(variance, 1e-12) ** -0.25
-    mean = mean.astype(np.float32)
-
-    def scores_of(band: sparse.csr_matrix) -> np.ndarray:
-        return multiply(band, basis * scale) - mean @ (basis * scale)
-
-    def sharpened(band: sparse.csr_matrix) -> np.ndarray:
-        return multiply_transposed(band, scores_of(band))  # centred scores need no centred rows
-
-    basis = rng.standard_normal((genes, min(count + SPARE_DIRECTIONS, genes)), np.float32)
-    for _ in range(POWER_ITERATIONS):
-        basis = _orthonormal(sum(each(sharpened, bands)) * scale)
-    scores = np.concatenate(list(each(scores_of, bands)))
-    variances, rotation = np.linalg.eigh((scores.T @ scores).astype(float) / cells)
-    count = max(1, min(count, genes, cells - 1))
-    variances, rotation = variances[::-1][:count].clip(0), rotation[:, ::-1][:, :count].astype("f4")
-    weights = basis @ rotation * scale
-    return Projection(weights, mean @ weights, of_counts), variances, scores @ rotation
-
-
-def signal_weights(variances: np.ndarray, genes: int) -> np.ndarray:
-    """Fade each direction by its share of noise, so that no number of them has to be chosen.
-
-    The last direction stands for the noise, unless there are so few genes that it may be signal.
-    A little whitening keeps the largest lineages from drowning the rest.
-    """
-    variances = np.maximum(variances, max(variances[0] * 1e-6, 1e-30))
-    noise = variances[-1] if 10 <= len(variances) < genes else 0
-    return (
-        np.sqrt(np.maximum(1 - noise / variances, 1e-4)) * (variances / variances[0]) ** -WHITENING
-    )
+        components = min(components, max(cells // CELLS_PER_COMPONENT, FEWEST_COMPONENTS))
+    projection, variances, scores = principal_components(bands, components, of_counts, rng)
+    embedding = Embedding(genes, projection, lift=float(np.sqrt(variances.sum())) or 1.0)
+    if of_counts:
+        weights = signal_weights(variances, len(genes)).astype(np.float32)
+        embedding, scores = Embedding(genes, projection.scaled(weights)), scores * weights
+    if batches is None or not (
+        correction := fit_correction(scores, batches, CORRECTION_CLUSTERS, rng, alike)
+    ):
+        return embedding, scores
+    return replace(embedding, correction=correction), correction(scores, batches)

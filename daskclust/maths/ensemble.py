@@ -6,7 +6,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from daskclust.maths.jit import kernel
-from daskclust.maths.rows import group_sums, number_by_appearance, standardise_rows, unit_rows
+from daskclust.maths.rows import (
+    group_sums,
+    number_by_appearance,
+    squared_distances,
+    standardise_rows,
+    unit_rows,
+)
 from daskclust.maths.ward import WEAK_SILHOUETTE, Cuts, cut_tree, ward_tree
 
 WEIGHT_FLOOR = 0.01
@@ -133,11 +139,15 @@ class Centroids:
         )
         return both.merged(self.most // 2) if len(both.sizes) > self.most else both
 
-    def merged(self, count: int) -> "Centroids":
-        """sMetaC cut at `count`. A centroid of few cells is noisy, so its distances count less."""
-        rows = unit_rows(self.sums)
+    def merged(self, count: int, centred: bool = False) -> "Centroids":
+        """sMetaC cut at `count`. A centroid of few cells is noisy, so its distances count less.
+
+        `centred` centroids lie around 0, where only distances mean anything, and not angles.
+        """
+        rows = self.means if centred else unit_rows(self.sums)
+        distances = squared_distances(rows, rows) if centred else 2 * (1 - rows @ rows.T)
         doubt = (1 + SURE_CENTROID / self.sizes).astype(np.float32)
-        labels = cut_tree(ward_tree(1 - 2 * (1 - rows @ rows.T) / (doubt[:, None] + doubt)), count)
+        labels = cut_tree(ward_tree(1 - distances / (doubt[:, None] + doubt)), count)
         sums = group_sums(self.sums, labels, labels.max() + 1)
         sizes = np.bincount(labels, self.sizes).astype(np.int64)
         return Centroids(sums, sizes, labels[self.fates].astype(np.int32), self.most)

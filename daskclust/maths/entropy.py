@@ -204,6 +204,7 @@ def top_genes(scores: np.ndarray, count: int) -> np.ndarray:
 
 
 def benjamini_hochberg(p_values: np.ndarray) -> np.ndarray:
+    """As scipy.stats.false_discovery_control, whose import takes 0.3 s of a 0.9 s command."""
     order = np.argsort(p_values)
     scaled = p_values[order] * len(order) / np.arange(1, len(order) + 1)
     q_values = np.empty(len(order))

@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from daskclust.maths.joining import size_weight
 from daskclust.maths.rows import TILE_ROWS, group_sums, indicator, squared_distances
 from daskclust.maths.ward import cut_tree
 
 LEVEL_STEP = 2  # the fine level has this many times the clusters
+SURE_SIZE = 1000
 
 
 @dataclass(frozen=True)
@@ -16,7 +16,7 @@ class Tree:
     linkage: np.ndarray  # as SciPy's
     sizes: np.ndarray
     centroids: np.ndarray
-    # Cells in one family but in different clusters differ only in that family's own directions.
+    # In format 1, clusters of one family may differ only in directions that the embedding lacks.
     families: np.ndarray
     natural_count: int
 
@@ -49,8 +49,10 @@ class Tree:
         return (sums / np.bincount(level, self.sizes)[:, None]).astype(np.float32), rivals
 
 
-def nested_linkage(centroids: np.ndarray, sizes: np.ndarray, clusters: np.ndarray) -> np.ndarray:
-    """Agglomerate leaves so that `clusters` is a cut of the tree.
+def nested_linkage(
+    centroids: np.ndarray, sizes: np.ndarray, levels: list[np.ndarray]
+) -> np.ndarray:
+    """Agglomerate leaves so that each of `levels`, from the clusters up, is a cut of the tree.
 
     Within a cluster, size counts about as in Ward's rule, which takes crumbs first; above, it
     counts for less, so that a rare type is not hung on whatever is nearest.
@@ -60,18 +62,22 @@ def nested_linkage(centroids: np.ndarray, sizes: np.ndarray, clusters: np.ndarra
     nodes, leaves, alive = np.arange(count), np.ones(count), np.ones(count, bool)
     merges: list[tuple[float, ...]] = []
     height = 0.0
-    for power, level in ((2, clusters), (1, np.zeros(count, int))):
+    for power, level in zip([0.5] + [0.25] * len(levels), [*levels, np.zeros(count, int)]):
 
-        def costs(rows: np.ndarray, power: int = power, level: np.ndarray = level) -> np.ndarray:
-            mine, theirs = sizes[rows, None] / weight, sizes / weight
-            trust = size_weight(mine, theirs) ** power
+        def costs(rows: np.ndarray, power: float = power, level: np.ndarray = level) -> np.ndarray:
+            harmonic = sizes[rows, None] * sizes / (sizes[rows, None] + sizes) / weight
+            trust = (harmonic / (harmonic + SURE_SIZE)) ** power
             cost = np.sqrt(squared_distances(centroids[rows], centroids)) * trust
             allowed = (level[rows, None] == level) & alive & alive[rows, None]
             return np.where(allowed & (rows[:, None] != np.arange(count)), cost, np.inf)
 
         table, floor = costs(np.arange(count)), height
-        while np.isfinite(table.flat[best := table.argmin()]):
-            kept, gone = divmod(int(best), count)
+        least = table.min(axis=1)
+        while np.isfinite(least[kept := int(least.argmin())]):
+            gone = int(table[kept].argmin())
+            stale = np.flatnonzero(
+                np.isfinite(least) & (table[:, [kept, gone]].min(axis=1) == least)
+            )
             height = max(height, floor / 2 + table[kept, gone]) * (1 + 1e-9)
             pair = [kept, gone]
             centroids[kept] = np.average(centroids[pair], axis=0, weights=sizes[pair])
@@ -80,6 +86,8 @@ def nested_linkage(centroids: np.ndarray, sizes: np.ndarray, clusters: np.ndarra
             nodes[kept] = count + len(merges) - 1
             table[gone] = table[:, gone] = np.inf
             table[kept] = table[:, kept] = costs(np.array([kept]))[0]
+            least[stale] = table[stale].min(axis=1)
+            least = np.minimum(least, table[kept])
     return np.array(merges, float).reshape(-1, 4)
 
 

@@ -79,9 +79,9 @@ def nearest(rows: np.ndarray, centres: np.ndarray) -> np.ndarray:
 def reassign(rows: np.ndarray, labels: np.ndarray, rounds: int) -> np.ndarray:
     """Move each row to its nearest group mean, a few times; emptied groups disappear."""
     for _ in range(rounds):
-        labels = np.unique(labels, return_inverse=True)[1]
+        labels = renumber(labels)
         labels = nearest(rows, group_means(rows, labels, labels.max() + 1))
-    return np.unique(labels, return_inverse=True)[1]
+    return renumber(labels)
 
 
 def members_by_group(labels: np.ndarray) -> list[tuple[int, np.ndarray]]:
@@ -109,11 +109,21 @@ def softmax(logits: np.ndarray) -> np.ndarray:
 
 
 def seed_centres(rows: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
-    """k-means++: centres drawn far apart, so that small groups get one too."""
-    chosen, gaps = [int(rng.integers(len(rows)))], np.full(len(rows), np.inf)
-    for _ in range(count - 1):
-        gaps = np.minimum(gaps, squared_distances(rows, rows[chosen[-1:]])[:, 0])
-        chosen.append(
-            min(int(np.searchsorted(gaps.cumsum(), rng.random() * gaps.sum())), len(rows) - 1)
-        )
+    """k-means++, a few at a time: centres drawn far apart, so that small groups get one too."""
+    new, gaps = rng.integers(len(rows), size=1), np.full(len(rows), np.inf)
+    chosen = [*new]
+    while len(chosen) < count:
+        gaps = np.minimum(gaps, squared_distances(rows[new], rows).min(axis=0))
+        draws = rng.random(min(count - len(chosen), 1 + len(chosen) // 3)) * gaps.sum()
+        new = np.searchsorted(gaps.cumsum(), draws).clip(max=len(rows) - 1)
+        chosen += [*new]
     return rows[chosen]
+
+
+def k_means(rows: np.ndarray, count: int, rng: np.random.Generator, rounds: int = 3) -> np.ndarray:
+    return reassign(rows, nearest(rows, seed_centres(rows, count, rng)), rounds)
+
+
+def renumber(labels: np.ndarray) -> np.ndarray:
+    """The same partition in the same order, without gaps in the numbers."""
+    return (np.cumsum(np.bincount(labels) > 0) - 1)[labels]

@@ -48,24 +48,12 @@ def column_moments(block: sparse.csr_matrix) -> np.ndarray:
     return _column_moments(block.data, block.indices, block.shape[1])
 
 
-class GroupTotals:
-    """Sums by group over a span of cells: dense while that is small, and sparse beyond."""
-
-    def __init__(self, groups: np.ndarray, count: int, genes: int) -> None:
-        self._present = np.unique(groups[groups >= 0])
-        self._sparse = sparse.csr_matrix((count, genes))
-        small = len(self._present) * genes <= DENSE_TOTALS
-        self._dense = np.zeros((len(self._present), genes)) if small else None
-
-    def add(self, block: sparse.csr_matrix, groups: np.ndarray) -> None:
-        if self._dense is not None:
-            local = np.where(groups >= 0, np.searchsorted(self._present, groups), -1)
-            add_rows(block, local, self._dense)
-        else:
-            members = indicator(groups[groups >= 0], self._sparse.shape[0]).tocsr()
-            self._sparse += members @ block[groups >= 0]
-
-    def total(self) -> sparse.csr_matrix:
-        if self._dense is None:
-            return self._sparse
-        return indicator(self._present, self._sparse.shape[0]).tocsr() @ sparsify(self._dense)
+def sparse_group_totals(
+    block: sparse.csr_matrix, groups: np.ndarray, count: int
+) -> sparse.csr_matrix:
+    """As `group_totals`, for any number of groups."""
+    present = np.unique(groups[groups >= 0])
+    if len(present) * block.shape[1] > DENSE_TOTALS:
+        return indicator(groups[groups >= 0], count).tocsr() @ block[groups >= 0]
+    local = np.where(groups >= 0, np.searchsorted(present, groups), -1)
+    return indicator(present, count).tocsr() @ sparsify(group_totals(block, local, len(present)))

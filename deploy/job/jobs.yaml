@@ -22,7 +22,14 @@ spec:
               daskclust cluster "$INPUT" -o "$OUTPUT" --wait 600 $OPTIONS
               status=$?
               # Unless another try will follow, end the scheduler and the workers too.
-              case $status in 0|2) python -c "import distributed; distributed.Client().shutdown()";; esac
+              case $status in 0|2) python - <<'END';; esac
+              import contextlib, distributed, os, pathlib
+              client = distributed.Client(timeout=600)
+              with contextlib.suppress(TimeoutError):
+                  client.wait_for_workers(int(os.environ["WORKERS"]), timeout=120)
+              client.run(pathlib.Path("job-is-over").touch, on_error="ignore")
+              client.shutdown()
+              END
               exit $status
           resources:
             requests: {cpu: "1", memory: 3Gi}
@@ -71,7 +78,7 @@ spec:
               dask worker --host "$POD_IP" --nthreads 1 --no-nanny --memory-limit 0 \
                 --death-timeout 120 --dashboard-address 127.0.0.1:0
               # A worker also ends when the scheduler is evicted. Fail then, so as to be replaced.
-              exec python -c "import daskclust, os; daskclust.read_result(os.environ['OUTPUT'])"
+              test -e job-is-over
           resources:
             requests: {cpu: "1", memory: 1536Mi}
             limits: {memory: 1536Mi}

@@ -1,5 +1,6 @@
 """The manifests: validated by a real API server, and their commands run as local processes."""
 
+import os
 import re
 import shutil
 import subprocess
@@ -10,6 +11,8 @@ import pytest
 import yaml
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import rsa
+
+import daskclust as dc
 
 pytestmark = pytest.mark.servers
 DEPLOY = Path(__file__).parents[2] / "deploy"
@@ -100,7 +103,9 @@ def test_the_api_server_accepts_every_manifest_as_restricted(processes, kubectl,
         objects = built(kubectl, DEPLOY / folder)
         # The operator's CRDs accept much that a pod would not, so each is tried as a Job too.
         for role, spec, _ in list(pods(objects)):
-            assert spec["containers"][0]["image"] == "registry.example.com/daskclust:0.1.0"
+            assert (
+                spec["containers"][0]["image"] == f"registry.example.com/daskclust:{dc.__version__}"
+            )
             job = {"template": {"spec": spec | {"restartPolicy": "Never"}}}
             objects.append(
                 {"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": role}, "spec": job}
@@ -110,10 +115,9 @@ def test_the_api_server_accepts_every_manifest_as_restricted(processes, kubectl,
     assert "restricted" in kubectl(*validate, objects=objects[-1:]).stderr
 
 
-@pytest.mark.parametrize("folder", ["job", "operator"])
-def test_the_commands_run_to_a_result_and_end(processes, kubectl, bucket, job, tmp_path, folder):
+def start_pods(processes, kubectl, bucket, source, tmp_path, folder):
     settings = Path(shutil.copytree(DEPLOY, tmp_path / "deploy")) / "settings/kustomization.yaml"
-    edited = settings.read_text().replace("s3://my-bucket/atlas.zarr", bucket.upload(job[0]))
+    edited = settings.read_text().replace("s3://my-bucket/atlas.zarr", source)
     settings.write_text(edited.replace("my-bucket", bucket.name))
     objects, port, running = built(kubectl, tmp_path / "deploy" / folder), processes.free_port(), []
     config = next(item["data"] for item in objects if item["kind"] == "ConfigMap")
@@ -136,6 +140,32 @@ def test_the_commands_run_to_a_result_and_end(processes, kubectl, bucket, job, t
             ]
             running.append((role, processes.start(*command, env=env)))
     assert sorted(role for role, _ in running) == ["driver", "scheduler", "workers", "workers"]
+    return running
+
+
+def test_workers_end_well_after_bad_input(processes, kubectl, bucket, tmp_path):
+    running = start_pods(processes, kubectl, bucket, bucket.url("absent.zarr"), tmp_path, "job")
+    assert [process.wait(240) for _, process in running] == [
+        2 * (r == "driver") for r, _ in running
+    ]
+
+
+def test_workers_fail_on_a_lost_scheduler_beside_an_older_output(
+    processes, kubectl, bucket, job, clustered, tmp_path
+):
+    clustered.write(tmp_path / "clusters.zarr")
+    bucket.upload(tmp_path / "clusters.zarr")
+    running = start_pods(processes, kubectl, bucket, bucket.upload(job[0]), tmp_path, "job")
+    os.killpg(dict(running)["driver"].pid, 9)
+    workers = [process for role, process in running if role == "workers"]
+    processes.until(lambda: all("Registered to" in worker.log() for worker in workers))
+    dict(running)["scheduler"].terminate()
+    assert [worker.wait(200) for worker in workers] == [1, 1]
+
+
+@pytest.mark.parametrize("folder", ["job", "operator"])
+def test_the_commands_run_to_a_result_and_end(processes, kubectl, bucket, job, tmp_path, folder):
+    running = start_pods(processes, kubectl, bucket, bucket.upload(job[0]), tmp_path, folder)
     driver = dict(running)["driver"]
     assert driver.wait(240) == 0, driver.log()
     if folder == "operator":  # which removes the cluster when the job's pod has ended

@@ -29,8 +29,14 @@ def ends(process, code):
     return process.log()
 
 
-def under_way(processes, output, stage="copying"):
+def under_way(processes, output, stage="measuring"):
     processes.until(lambda: list(output.parent.glob(f"{output.name}.work/*/done/{stage}*/*")))
+
+
+def local_workers(driver):
+    return [
+        x for x in psutil.Process(driver.pid).children() if "daskclust.engine.worker" in x.cmdline()
+    ]
 
 
 def test_workers_join_late_and_are_lost(processes, job, tmp_path):
@@ -100,8 +106,8 @@ def test_an_ended_driver_leaves_no_process_and_is_continued(processes, job, tmp_
         2,
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.default_int_handler),
     )
-    under_way(processes, output, "clustering-blocks")
-    workers = psutil.Process(driver.pid).children()
+    under_way(processes, output, "fitting-lineages")
+    workers = local_workers(driver)
     driver.send_signal(how)
     if how != signal.SIGKILL:
         assert "Interrupted" in ends(driver, 1)
@@ -116,7 +122,7 @@ def test_an_ended_driver_leaves_no_process_and_is_continued(processes, job, tmp_
 def test_a_killed_local_worker_is_replaced(processes, job, tmp_path):
     driver = cluster(processes, job[0], tmp_path / "r.zarr", "--workers", 2)
     under_way(processes, tmp_path / "r.zarr")
-    for worker in psutil.Process(driver.pid).children():
+    for worker in local_workers(driver):
         worker.kill()
     ends(driver, 0)
     assert labels(tmp_path / "r.zarr") == job[1]
@@ -157,9 +163,9 @@ def test_all_on_s3_with_a_frozen_worker_and_an_outage(processes, bucket, job):
             saved = bucket.fs.glob(f"{bucket.name}/r.zarr.work/*/done/{stage}*/*")
             return saved or driver.poll() is not None
 
-    processes.until(lambda: reached("copying"))
+    processes.until(lambda: reached("measuring"))
     workers[0].send_signal(signal.SIGSTOP)
-    processes.until(lambda: reached("clustering-blocks"), 200)
+    processes.until(lambda: reached("fitting-lineages"), 200)
     assert driver.poll() is None, driver.log()
     bucket.server.kill()
     bucket.server.wait()

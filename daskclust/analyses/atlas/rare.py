@@ -1,0 +1,122 @@
+"""Types too rare for the sample, found by SHARP's blocks among one cluster's misfits."""
+
+import numpy as np
+
+from daskclust.analyses.atlas import settings
+from daskclust.analyses.atlas.blocks import cluster_blocks, draw_projections
+from daskclust.maths.compact import CompactRows
+from daskclust.maths.counts import row_totals
+from daskclust.maths.embedding import fit_embedding
+from daskclust.maths.ensemble import Centroids
+from daskclust.maths.profiles import DETECTED, SHARE, SURE, Profiles
+from daskclust.maths.rows import members_by_group, nearest, renumber, unit_rows
+from daskclust.maths.selection import informative_genes
+
+GENES, COMPONENTS, MOST_CANDIDATES = 1000, 20, 30
+FEWEST_ORDINARY = 15
+VALLEY = 0.9  # of the density at the candidate, to which it must fall on the way to its host
+EMPTY_VALLEY, ISLAND_MARKERS = 1e-3, 4  # beyond so deep a valley, so few markers are enough
+EXPLAINED = 0.7  # of its markers; if one other cluster has them, it is a mixture of the two
+
+
+def find_candidates(
+    rows: np.ndarray, misfit: np.ndarray, projections: int, rng: np.random.Generator
+) -> np.ndarray:
+    """Each misfit's candidate. Blocks go by misfit, so that a rare type is dense in the first."""
+    order, matrices = np.argsort(-misfit), draw_projections(projections, rows.shape[1], rng)
+    labels = renumber(cluster_blocks(rows[order], matrices)[0])
+    count = int(np.clip(len(rows) // 8, 2, MOST_CANDIDATES))
+    return nearest(rows, unit_rows(Centroids.of(rows[order], labels).merged(count).sums))
+
+
+def _beyond_valley(
+    whitened: np.ndarray, weights: np.ndarray, members: np.ndarray, misfits: int
+) -> tuple[np.ndarray, float] | None:
+    """The cells past the thinnest place between the host and a candidate, and its density."""
+    for _ in range(8):
+        along = whitened @ whitened[members].mean(axis=0)
+        along /= along[misfits:].std() + 1e-12
+        middle = np.median(along[members])
+        spread = max(1.48 * np.median(np.abs(along[members] - middle)), 1)
+        grid = np.linspace(0, middle, 30)
+        widths, near = np.linspace(0.5, 0.5 * spread, len(grid)), along > -2
+        density = weights[near] @ np.exp(-0.5 * ((along[near, None] - grid) / widths) ** 2) / widths
+        low = int(density.argmin())
+        depth = density[low] / max(density[low:].max(), 1e-300)
+        beyond = np.flatnonzero(along > (grid[low] if depth < 1 else middle))
+        if len(beyond) < settings.FEWEST_RARE_CELLS / 2:
+            return None
+        if np.array_equal(beyond, members):
+            break
+        members = beyond
+    return (beyond, depth) if depth < VALLEY and len(beyond) >= settings.FEWEST_RARE_CELLS else None
+
+
+def _clear_markers(profiles: Profiles) -> np.ndarray:
+    """Genes that group 1 has fourfold, in over a quarter of its cells and few of group 0's."""
+    host, own = (profiles.means(group, DETECTED) for group in (0, 1))
+    pooled = profiles.sums[:, :, DETECTED].sum(axis=0) / profiles.sizes.sum()
+    error = np.sqrt(pooled * (1 - pooled) * (1 / profiles.sizes).sum())
+    fourfold = profiles.means(1, SHARE) > 4 * profiles.means(0, SHARE)
+    return np.flatnonzero(
+        fourfold & (own > 0.25) & (host < 0.4 * own) & (own - host > SURE * error)
+    )
+
+
+def find_rare_types(
+    misfits: CompactRows,
+    misfit: np.ndarray,
+    ordinary: CompactRows,
+    stands_for: float,
+    batches: np.ndarray | None,
+    others: np.ndarray,
+    allowed: np.ndarray,
+    projections: int,
+    rng: np.random.Generator,
+) -> np.ndarray:
+    """Each misfit's rare type, or -1.
+
+    Args:
+        misfit: The misfits' scores.
+        ordinary: Other cells of their cluster, each of which `stands_for` so many.
+        batches: Of the misfits, and then of the ordinary cells.
+        others: (cluster, gene) The other clusters' shares of counts.
+    """
+    types = np.full(len(misfits), -1)
+    if len(misfits) < settings.FEWEST_RARE_CELLS or len(ordinary) < FEWEST_ORDINARY:
+        return types
+    cells = CompactRows.joined([misfits, ordinary])
+    if len(genes := informative_genes(cells, GENES, allowed, batches)) < settings.RARE_MARKERS:
+        return types
+    counts, depths = cells.csr(genes), np.concatenate([row_totals(x) for _, x in cells.bands()])
+    scores = fit_embedding([counts], genes, COMPONENTS, batches, rng)[1]
+    host, width = scores[len(misfits) :].astype(float), scores.shape[1]
+    spread, doubt = np.atleast_2d(np.cov(host.T)), width / (width + len(host))
+    spread = (1 - doubt) * spread + (doubt * np.trace(spread) / width + 1e-20) * np.eye(width)
+    whitened = np.linalg.solve(np.linalg.cholesky(spread), (scores - host.mean(axis=0)).T).T
+    weights = np.r_[np.ones(len(misfits)), np.full(len(ordinary), stands_for)]
+    candidates = find_candidates(unit_rows(scores[: len(misfits)]), misfit, projections, rng)
+    found = {}
+    for _, seeds in members_by_group(candidates):
+        if len(seeds) > 3 and (beyond := _beyond_valley(whitened, weights, seeds, len(misfits))):
+            found[beyond[0].tobytes()] = beyond
+    for members, depth in sorted(found.values(), key=lambda beyond: -len(beyond[0])):
+        own, rest = (
+            members[members < len(misfits)],
+            np.setdiff1d(np.arange(len(misfits), len(cells)), members),
+        )
+        if (types[own] >= 0).sum() > len(own) / 4 or len(rest) < FEWEST_ORDINARY:
+            continue
+        # A cluster that reaches far into the ordinary cells was the sample's to find.
+        if (own := own[types[own] < 0]).size < max(
+            settings.FEWEST_RARE_CELLS, weights[members].sum() / 2
+        ):
+            continue
+        both, groups = np.r_[rest, own], np.repeat([0, 1], [len(rest), len(own)])
+        profiles = Profiles.zeros(2, len(genes)).add(counts[both], groups, depths[both])
+        markers = _clear_markers(profiles)
+        elsewhere = others[:, genes[markers]] > 0.5 * profiles.means(1, SHARE)[markers]
+        needed = ISLAND_MARKERS if depth < EMPTY_VALLEY else settings.RARE_MARKERS
+        if len(markers) >= needed and not (elsewhere.mean(axis=1) > EXPLAINED).any():
+            types[own] = types.max() + 1
+    return types

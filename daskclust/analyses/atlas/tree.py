@@ -1,0 +1,139 @@
+"""The tree of embeddings: fitted to the sample, a task a node, and then walked by every cell."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from daskclust.analyses.atlas import settings
+from daskclust.analyses.atlas.node import Node, NodeSettings, fit_node
+from daskclust.engine.run import Run, stream
+from daskclust.maths.compact import CompactRows
+from daskclust.maths.rows import members_by_group
+
+Path = tuple[int, ...]
+
+LINEAGE_COLUMNS = 32
+LINEAGE_GAP = 3.0  # cells lie within 1 of their lineage's middle, so lineages stay apart
+
+
+@dataclass(frozen=True)
+class LineageTree:
+    nodes: dict[Path, Node]
+    paths: list[Path]  # of each cluster; all but its last step name the node that it lies in
+
+    @property
+    def width(self) -> int:
+        return max(node.embedding.width for node in self.nodes.values())
+
+    def lineages(self) -> np.ndarray:
+        """For each cluster, a number that those which touch one another share."""
+        own = [p if self.nodes[p[:-1]].of_lineages else p[:-1] for p in self.paths]
+        numbers = {path: number for number, path in enumerate(dict.fromkeys(own))}
+        return np.array([numbers[path] for path in own])
+
+    def walk(
+        self, counts: sparse.csr_matrix, batches: np.ndarray | None
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Each cell's cluster, its place in the embedding of the node that decided it, and how
+        clear its way there was."""
+        cells, numbers = counts.shape[0], {path: n for n, path in enumerate(self.paths)}
+        clusters, places = np.empty(cells, np.int32), np.zeros((cells, self.width), np.float32)
+        waiting: list[tuple[Path, np.ndarray]] = [((), np.arange(cells))]
+        clarity = np.ones(cells, np.float32)
+        while waiting:
+            path, rows = waiting.pop()
+            node = self.nodes[path]
+            placed = node.embedding.place(counts, rows, None if batches is None else batches[rows])
+            children, clear = node.children_of(placed)
+            clarity[rows] *= clear
+            for child, members in members_by_group(children):
+                if (below := (*path, child)) in self.nodes:
+                    waiting.append((below, rows[members]))
+                    continue
+                clusters[rows[members]] = numbers[below]
+                own = placed[members] - node.of_lineages * node.centres[child]
+                places[rows[members], : own.shape[1]] = own
+        return clusters, places, clarity
+
+    def offsets(self, rng: np.random.Generator) -> np.ndarray:
+        """(cluster, column): where its lineage lies. Lineages share the other columns."""
+        if not self.nodes[()].of_lineages:
+            return np.zeros((len(self.paths), 0), np.float32)
+        shape = LINEAGE_COLUMNS, LINEAGE_COLUMNS
+        turns = {path: np.linalg.qr(rng.normal(size=shape))[0] for path in sorted(self.nodes)}
+        offsets = np.zeros((len(self.paths), LINEAGE_COLUMNS), np.float32)
+        for number, path in enumerate(self.paths):
+            for depth, child in enumerate(path):
+                if (node := self.nodes[path[:depth]]).of_lineages:
+                    centre = node.centres[child, :LINEAGE_COLUMNS]
+                    offsets[number] += LINEAGE_GAP * centre @ turns[path[:depth]][: len(centre)]
+        return offsets
+
+
+@dataclass(frozen=True)
+class _FitNode:
+    about: NodeSettings
+    seed: int
+
+    def __call__(
+        self,
+        path: Path,
+        cells: CompactRows,
+        members: np.ndarray,
+        lots: np.ndarray,
+        batches: Any,
+        alike: Any,
+    ) -> tuple[Node | None, np.ndarray, np.ndarray | None]:
+        rng = stream(self.seed, "node", len(path), *path)
+        node, children, pieces = fit_node(
+            cells[members], lots, batches, self.about, rng, alike=alike
+        )
+        return (
+            node if children.max() > 0 or not path else None,
+            children.astype(np.int16),
+            None if batches is None else pieces.astype(np.int16),
+        )
+
+
+def fit_tree(
+    run: Run, cells: Any, lots: np.ndarray, batches: np.ndarray | None, about: NodeSettings
+) -> tuple[LineageTree, np.ndarray]:
+    """The tree, and the cluster of each sampled cell. `cells` is their counts, on the workers."""
+    nodes, ends = dict[Path, Node](), dict[Path, np.ndarray]()
+    level: dict[Path, np.ndarray] = {(): np.arange(len(lots), dtype=np.int32)}
+    alike: dict[Path, np.ndarray] = {}
+    while level:
+        paths = sorted(level, key=lambda path: -len(level[path]))
+        items = [
+            (
+                p,
+                cells,
+                level[p],
+                lots[level[p]],
+                None if batches is None else batches[level[p]],
+                alike.get(p),
+            )
+            for p in paths
+        ]
+        fitted = run.map(
+            f"Fitting lineages, level {len(paths[0]) + 1}", _FitNode(about, run.seed), items
+        )
+        above, level = level, {}
+        for path, (node, children, pieces) in zip(paths, fitted):
+            if node is None:
+                ends[path] = above[path]
+                continue
+            nodes[path] = node
+            for child, members in members_by_group(children):
+                if pieces is not None:
+                    alike[(*path, child)] = pieces[members]
+                goes_on = node.of_lineages and len(members) >= settings.FEWEST_CELLS
+                (level if goes_on and children.max() else ends)[(*path, child)] = above[path][
+                    members
+                ]
+    clusters = np.empty(len(lots), np.int32)
+    for number, path in enumerate(sorted(ends)):
+        clusters[ends[path]] = number
+    return LineageTree(nodes, sorted(ends)), clusters

@@ -1,0 +1,80 @@
+"""Place a cell on a map among its nearest cells there."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from daskclust.maths.neighbours import nearest_neighbours
+from daskclust.maths.rows import group_means, k_means, members_by_group, nearest
+
+ANCHORS = 4
+ISLAND = 0.025  # of a map's width, within which anchors are on one island
+REGION_CELLS, CANDIDATES = 60, 250
+
+
+def among_anchors(
+    anchors: np.ndarray, width: float, weights: np.ndarray | float = 1.0
+) -> np.ndarray:
+    """From (cell, anchor, 2): their mean, but for any on another island than most."""
+    gaps = np.linalg.norm(anchors[:, :, None] - anchors[:, None], axis=3)
+    central = (
+        (gaps * np.expand_dims(weights, -2) if np.ndim(weights) else gaps)
+        .sum(axis=2)
+        .argmin(axis=1)
+    )
+    near = (gaps[np.arange(len(gaps)), central] <= ISLAND * width) * weights
+    return (
+        (near[:, :, None] * anchors).sum(axis=1) / near.sum(axis=1, keepdims=True).clip(1e-30)
+    ).astype("f4")
+
+
+def width_of(positions: np.ndarray) -> float:
+    return float(np.nanmax(positions) - np.nanmin(positions))
+
+
+@dataclass(frozen=True)
+class Placer:
+    """A cell looks for its anchors only among the sampled cells around its own region."""
+
+    sample: np.ndarray
+    positions: np.ndarray
+    regions: np.ndarray
+    candidates: list[np.ndarray]
+    groups: np.ndarray | None  # with SHARP's memberships, the regions are the clusters
+
+    @classmethod
+    def of(
+        cls,
+        sample: np.ndarray,
+        positions: np.ndarray,
+        groups: np.ndarray | None,
+        rng: np.random.Generator,
+    ) -> "Placer":
+        regions = (
+            k_means(sample, max(len(sample) // REGION_CELLS, 1), rng) if groups is None else groups
+        )
+        middles = group_means(sample, regions, regions.max() + 1)
+        own = [np.flatnonzero(regions == region) for region in range(len(middles))]
+        if groups is None:
+            around, owners = (
+                nearest_neighbours(middles, sample, CANDIDATES),
+                nearest(sample, middles),
+            )
+            own = [np.union1d(near, np.flatnonzero(owners == n)) for n, near in enumerate(around)]
+        return cls(sample, positions, middles, own, groups)
+
+    def __call__(self, embedded: np.ndarray, groups: np.ndarray) -> np.ndarray:
+        """Cells whose group is -1 get NaN."""
+        groups = getattr(groups, "codes", groups)
+        placed, rows = np.full((len(embedded), 2), np.nan, np.float32), np.flatnonzero(groups >= 0)
+        regions = nearest(embedded[rows], self.regions) if self.groups is None else groups[rows]
+        for region, members in members_by_group(regions) if len(rows) else ():
+            cells, candidates = embedded[rows[members]], self.candidates[region]
+            near = candidates[nearest_neighbours(cells, self.sample[candidates], ANCHORS)]
+            distances = np.linalg.norm(self.sample[near] - cells[:, None], axis=2)
+            # A sampled cell is its own anchor, at no distance, and so keeps its place.
+            weights = ((distances.min(axis=1, keepdims=True) + 1e-9) / (distances + 1e-9)) ** 4
+            placed[rows[members]] = among_anchors(
+                self.positions[near], width_of(self.positions), weights
+            )
+        return placed

@@ -1,0 +1,183 @@
+"""What every method ends with: each cell's leaf; then the tree above the leaves, with evidence."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from daskclust.analyses.sample import Sample, rows_by_span
+from daskclust.analyses.survey import Survey
+from daskclust.engine.percell import Derived, PerCell, SpanTable
+from daskclust.engine.run import Run
+from daskclust.engine.spans import Span
+from daskclust.maths.compact import CompactRows
+from daskclust.maths.counts import row_totals, select_genes
+from daskclust.maths.evidence import Contrasts, Evidence
+from daskclust.maths.hierarchy import Tree, nested_linkage
+from daskclust.maths.profiles import ROOT, SHARE, Profiles
+from daskclust.maths.rows import group_sums, indicator, renumber
+from daskclust.maths.selection import informative_genes
+
+PROFILE_VALUES = 4_000_000
+GENERAL_GENES = 300  # kept for cuts other than the natural one
+GENES_PER_CLUSTER = 8
+
+
+@dataclass(frozen=True)
+class LeafSums:
+    sums: np.ndarray  # (leaf, column) of the embedding
+    sizes: np.ndarray
+    companions: sparse.csr_matrix
+    sampled: list[np.ndarray]  # the leaves of the sample's cells
+
+    @classmethod
+    def of(
+        cls,
+        span: Span,
+        embedded: np.ndarray,
+        leaves: np.ndarray,
+        count: int,
+        sampled: np.ndarray,
+        votes: np.ndarray,
+    ) -> "LeafSums":
+        """`votes` are the cells' clusters in each projection, or else each cell's own support."""
+        leaves = leaves.astype(np.int64)
+        if votes.ndim == 1:
+            companions = sparse.diags(np.bincount(leaves, votes, count), format="csr")
+        else:
+            groups = renumber((votes + np.arange(len(votes))[:, None] * 2**15).ravel())
+            pairs = np.ones(len(groups)), (np.tile(leaves, len(votes)), groups)
+            table = sparse.csr_matrix(pairs, (count, groups.max() + 1))
+            companions = table.multiply(1 / np.bincount(groups) / len(votes)).tocsr() @ table.T
+        sums = group_sums(embedded.astype(float), leaves, count)
+        own = leaves[np.searchsorted(span.rows, sampled)].astype(np.int16)
+        return cls(sums, np.bincount(leaves, minlength=count), companions, [own])
+
+    def __add__(self, other: "LeafSums") -> "LeafSums":
+        return LeafSums(*(a + b for a, b in zip(vars(self).values(), vars(other).values())))
+
+
+@dataclass(frozen=True)
+class Leaves:
+    labels: PerCell
+    support: PerCell  # how firmly the method itself placed each cell
+    embedded: PerCell
+    sums: LeafSums
+    clusters: np.ndarray  # of each leaf
+    genes: np.ndarray  # that the method used
+    lineages: np.ndarray | None = None  # of each leaf
+    linkage: np.ndarray | None = None  # the method's own tree, if it has one
+    cells: Any = None  # the sample's counts, if the workers hold them
+    extra: list[tuple[CompactRows, np.ndarray]] = field(default_factory=list)  # with their leaves
+    obsm: dict[str, PerCell] = field(default_factory=dict)
+    uns: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def natural_count(self) -> int:
+        return len(np.unique(self.clusters[self.sums.sizes > 0]))
+
+
+def save_leaves(
+    table: SpanTable, span: Span, embedded: np.ndarray, leaves: np.ndarray, support: np.ndarray,
+    count: int, sampled: np.ndarray,
+) -> LeafSums:  # fmt: skip
+    """For a method that has each cell's leaf, support and embedding at once."""
+    embedded = embedded.astype(np.float16)
+    table.save(span, leaves=leaves.astype("i2"), support=support.astype("f2"), embedded=embedded)
+    return LeafSums.of(span, embedded, leaves, count, sampled, support.astype(float))
+
+
+def saved_columns(table: SpanTable, width: int) -> tuple[PerCell, PerCell, PerCell]:
+    return (
+        table.column("leaves", -1, np.int32),
+        table.column("support", np.nan, np.float32),
+        table.column("embedded", 0, np.float32, width),
+    )
+
+
+def with_sampled(surveyed: Survey, items: list[tuple[Any, ...]]) -> list[tuple[Any, ...]]:
+    """Each span's arguments, followed by its rows that are in the sample."""
+    sampled = rows_by_span(surveyed.blocks.spans, surveyed.sample.rows)
+    return [(*item, own) for item, own in zip(items, sampled)]
+
+
+def _profile_leaves(
+    cells: CompactRows,
+    leaves: np.ndarray,
+    extra: list[tuple[CompactRows, np.ndarray]],
+    clusters: np.ndarray,
+    used: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """The genes worth keeping, and each leaf's sampled cells and profile in those."""
+    ordinary = ~np.isin(leaves, np.concatenate([[-1], *(own for _, own in extra)]))
+    cells = CompactRows.joined([cells[ordinary], *(counts for counts, _ in extra)])
+    leaves, count = (
+        np.concatenate([leaves[ordinary], *(own for _, own in extra)]),
+        clusters.max() + 1,
+    )
+    everything, room = np.ones(cells.genes, bool), PROFILE_VALUES // count
+    some = cells[:: max(len(cells) // 5000, 1)]
+    if not 0 < len(used) <= room:
+        used = informative_genes(some, room, everything)
+
+    def profiles(groups: np.ndarray, count: int, genes: np.ndarray) -> Profiles:
+        found = Profiles.zeros(count, len(genes))
+        for band, block in cells.bands():
+            found.add(select_genes(block, genes), groups[band], row_totals(block) / 1e4)
+        return found
+
+    natural, every = profiles(clusters[leaves], count, used), np.arange(count)
+    contrasts = Contrasts.of(natural.means(every, ROOT), natural.means(every, SHARE), natural.sizes)
+    genes = used[contrasts.worth_keeping(GENES_PER_CLUSTER)]
+    genes = np.union1d(genes, informative_genes(some, GENERAL_GENES, everything))
+    by_leaf, every = profiles(leaves, len(clusters), genes), np.arange(len(clusters))
+    roots, shares = by_leaf.means(every, ROOT), np.sqrt(by_leaf.means(every, SHARE))
+    return genes, by_leaf.sizes, roots.astype(np.float16), shares.astype(np.float16)
+
+
+@dataclass(frozen=True)
+class _Lookup:
+    values: np.ndarray
+
+    def __call__(self, codes: np.ndarray) -> np.ndarray:
+        return self.values[codes]
+
+
+def grow_tree(
+    run: Run, leaves: Leaves, sample: Sample, names: np.ndarray | None
+) -> tuple[Tree, Evidence, PerCell]:
+    """The tree, its evidence, and each cell's leaf in it. `names` are the genes', if there are
+    any."""
+    found, kept = leaves.sums, leaves.sums.sizes > 0
+    numbers = np.append(np.where(kept, kept.cumsum() - 1, -1), -1).astype(np.int32)
+    sizes, clusters = found.sizes[kept], renumber(leaves.clusters[kept])
+    centroids, linkage = found.sums[kept] / sizes[:, None], leaves.linkage
+    if linkage is None:
+        lineages = [] if leaves.lineages is None else [leaves.lineages[kept]]
+        linkage = nested_linkage(centroids, sizes, [clusters, *lineages])
+    tree = Tree(linkage, sizes, centroids.astype(np.float32), clusters, int(clusters.max()) + 1)
+    shape = len(sizes), 0
+    genes, sampled, roots, shares = (
+        np.empty(0, int),
+        np.zeros(len(sizes)),
+        np.empty(shape),
+        np.empty(shape),
+    )
+    if names is not None:
+        cells = leaves.cells or run.keep("Gathering the sample", Sample.load, sample)
+        extra = [(counts, numbers[own]) for counts, own in leaves.extra]
+        item = cells, numbers[np.concatenate(found.sampled)], extra, clusters, leaves.genes
+        genes, sampled, roots, shares = run.map("Describing clusters", _profile_leaves, [item])[0]
+    members = indicator(numbers[:-1].clip(0), len(sizes)).tocsr()
+    pairs = (members @ found.companions @ members.T).tocoo()
+    evidence = Evidence(
+        np.empty(0, object) if names is None else names[genes],
+        0 if names is None else len(names),
+        sampled,
+        roots,
+        shares,
+        np.array(pairs.coords, np.int16),
+        pairs.data.astype(np.float32),
+    )
+    return tree, evidence, Derived(_Lookup(numbers), (leaves.labels,), dtype=numbers.dtype)

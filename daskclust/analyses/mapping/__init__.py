@@ -1,0 +1,1 @@
+"""Labelling a query from a reference."""

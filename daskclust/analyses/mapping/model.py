@@ -1,0 +1,270 @@
+"""A tree of the reference's lineages, in each of which the query is corrected and then labelled."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse.csgraph import connected_components
+
+from daskclust.analyses.atlas.joining import Moments
+from daskclust.analyses.mapping.alignment import Alignment, fit_alignment
+from daskclust.analyses.mapping.novelty import familiarity, profiles, unmatched_types
+from daskclust.maths.batches import fit_correction
+from daskclust.maths.compact import CompactRows
+from daskclust.maths.counts import select_genes
+from daskclust.maths.embedding import CORRECTION_CLUSTERS, Embedding, fit_embedding
+from daskclust.maths.logistic import fit_logistic
+from daskclust.maths.neighbours import nearest_neighbours
+from daskclust.maths.rows import (
+    group_means,
+    indicator,
+    k_means,
+    members_by_group,
+    nearest,
+    renumber,
+    sample_per_group,
+    softmax,
+    unit_rows,
+)
+from daskclust.maths.selection import informative_genes
+
+GENES, COMPONENTS, NODE_CELLS = 2000, 24, 8000
+ONE_LINEAGE = 7.0  # standard deviations, within which types are told apart in a node of their own
+FEWEST_CELLS = 30  # on each side, for a node
+PENALTY = 0.05
+VOTERS = 15
+TAUGHT_PRIOR = 0.1  # of a batch's mix, which a classifier that it taught knows already
+ANCHORS, MOST_ANCHORS = 3, 300  # a cell is placed among so many of so many cells of its label
+
+
+@dataclass(frozen=True)
+class Cells:
+    counts: CompactRows  # in the query's genes
+    groups: np.ndarray  # the reference's labels, or the query's batches
+    numbers: np.ndarray
+
+    def __getitem__(self, chosen: np.ndarray) -> "Cells":
+        return Cells(self.counts[chosen], self.groups[chosen], self.numbers[chosen])
+
+
+@dataclass(frozen=True)
+class Mapped:
+    labels: np.ndarray
+    confidence: np.ndarray
+    lineage_confidence: np.ndarray
+    novel: np.ndarray
+    anchors: np.ndarray  # (cell, ANCHORS) among the reference's cells
+    places: np.ndarray
+
+
+@dataclass(frozen=True)
+class Node:
+    labels: np.ndarray
+    lineages: np.ndarray  # of each of those
+    embedding: Embedding
+    alignment: Alignment
+    classifier: tuple[np.ndarray, np.ndarray]
+    priors: np.ndarray  # (batch, label)
+    pieces: np.ndarray  # the middles of small groups of the query
+    familiar: np.ndarray  # for each piece, from 0 to 1
+    anchors: tuple[np.ndarray, np.ndarray, np.ndarray]  # scores, labels and numbers
+    children: dict[int, "Node"] = field(default_factory=dict)
+
+    def judge(
+        self, scores: np.ndarray, batches: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Each cell's chances of the labels, its piece, and its corrected scores."""
+        shifted, corrected = self.alignment(scores, batches)
+        logits = corrected @ self.classifier[0] + self.classifier[1] + self.priors[batches]
+        return softmax(logits), nearest(shifted, self.pieces), corrected
+
+    def label(
+        self,
+        counts: sparse.csr_matrix,
+        rows: np.ndarray,
+        batches: np.ndarray,
+        found: Mapped,
+        sure: np.ndarray,
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Fill in these rows, of which the nodes above are so `sure`. Returns pieces and scores."""
+        scores = self.embedding.scores(select_genes(counts, self.embedding.genes, rows), None)
+        chances, pieces, corrected = self.judge(scores, batches[rows])
+        by_lineage = chances @ indicator(self.lineages, self.lineages.max() + 1).T
+        for lineage, own in members_by_group(by_lineage.argmax(axis=1)):
+            within = sure[own] * by_lineage[own, lineage]
+            if lineage in self.children:
+                self.children[lineage].label(counts, rows[own], batches, found, within)
+                continue
+            best = np.where(self.lineages == lineage, chances[own], -1).argmax(axis=1)
+            found.labels[rows[own]], found.lineage_confidence[rows[own]] = self.labels[best], within
+            found.confidence[rows[own]] = (
+                sure[own] * chances[own, best] * self.familiar[pieces[own]]
+            )
+            places, labels, numbers = self.anchors
+            for label, at in members_by_group(best):
+                near = nearest_neighbours(corrected[own[at]], places[labels == label], ANCHORS)
+                found.anchors[rows[own[at]]] = numbers[labels == label][
+                    near[:, np.arange(ANCHORS) % near.shape[1]]
+                ]
+        return pieces, corrected
+
+    def lineage_of_labels(self, count: int) -> np.ndarray:
+        """For each label, the first of those that it is hard to tell from."""
+        firsts = np.zeros(count, int)
+        for lineage, own in members_by_group(self.lineages):
+            firsts[self.labels[own]] = self.labels[own[0]]
+            if lineage in self.children:
+                firsts[self.labels[own]] = self.children[lineage].lineage_of_labels(count)[
+                    self.labels[own]
+                ]
+        return firsts
+
+
+def _lineages(scores: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    count, moments = labels.max() + 1, Moments(scores, labels)
+    close = np.zeros((count, count), bool)
+    for label in range(count - 1):
+        others = np.arange(label + 1, count)
+        others = others[
+            np.argsort(
+                ((moments.means(others) - moments.means(np.array([label]))) ** 2).sum(axis=1)
+            )[:12]
+        ]
+        close[label, others] = moments.separation(np.full(len(others), label), others) < ONE_LINEAGE
+    return connected_components(close, directed=False)[1]
+
+
+def _guesses(
+    known: np.ndarray,
+    labels: np.ndarray,
+    query: np.ndarray,
+    batches: np.ndarray,
+    rng: np.random.Generator,
+) -> np.ndarray:
+    """The votes of each query cell's nearest reference cells, once Harmony has mixed the two."""
+    both, sides = np.vstack([known, query]), np.r_[np.zeros(len(known), int), batches + 1]
+    if correction := fit_correction(both, sides, CORRECTION_CLUSTERS, rng):
+        both = correction(both, sides)
+    known, query = np.split(unit_rows(both), [len(known)])
+    votes = labels[nearest_neighbours(query, known, VOTERS)]
+    return np.eye(labels.max() + 1, dtype=np.float32)[votes].mean(axis=1)
+
+
+def fit_node(
+    known: Cells, query: Cells, allowed: np.ndarray, batches: int, rng: np.random.Generator
+) -> Node:
+    names, every = np.unique(known.groups), query
+    some = known[sample_per_group(known.groups, max(NODE_CELLS // len(names), 30), rng)]
+    labels = renumber(some.groups)
+    query = query[
+        sample_per_group(query.groups, max(NODE_CELLS // len(np.unique(query.groups)), 30), rng)
+    ]
+    # The query has a say in the genes and components, so that what it alone has can show.
+    genes = np.union1d(
+        informative_genes(some.counts, GENES, allowed),
+        informative_genes(query.counts, GENES // 4, allowed, query.groups),
+    )
+    bands, width = (
+        [some.counts.csr(genes), query.counts.csr(genes)],
+        COMPONENTS if len(names) < 8 else 50,
+    )
+    embedding, scores = fit_embedding(bands, genes, width, None, rng)
+    scale = np.float32(1 / (scores.std() * np.sqrt(scores.shape[1]) + 1e-20))
+    embedding = Embedding(genes, embedding.projection.scaled(np.full(scores.shape[1], scale)))
+    reference, own = np.split(scores * scale, [len(labels)])
+    pieces = k_means(own, int(np.clip(len(own) // 60, 1, 60 + 2 * len(names))), rng, 5)
+    guesses = _guesses(reference, labels, own, query.groups, rng)
+    alignment, is_mixed = fit_alignment(
+        reference, labels, own, query.groups, batches, pieces, guesses
+    )
+    shifted, corrected = alignment(own, query.groups)
+    # Where Harmony's start was best, its labels teach the classifier the query's own borders.
+    taught = is_mixed[query.groups]
+    weights = (len(labels) / len(names) / np.bincount(labels)[labels]).clip(max=10)
+    classifier = fit_logistic(
+        np.vstack([reference, corrected[taught]]),
+        np.r_[labels, guesses[taught].argmax(axis=1)],
+        PENALTY,
+        np.r_[weights, np.full(taught.sum(), len(labels) / len(own))],
+    )
+    guessed = (corrected @ classifier[0] + classifier[1]).argmax(axis=1)
+    pieces = k_means(shifted, pieces.max() + 1, rng, 5)
+    lineages = _lineages(reference, labels)
+    anchors = sample_per_group(labels, MOST_ANCHORS, rng)
+    node = Node(
+        names,
+        lineages,
+        embedding,
+        alignment,
+        classifier,
+        alignment.log_shares * np.where(is_mixed, TAUGHT_PRIOR, 1)[:, None],
+        group_means(shifted, pieces, pieces.max() + 1),
+        familiarity(reference, labels, shifted, pieces, guessed, rng),
+        (reference[anchors], labels[anchors], some.numbers[anchors]),
+    )
+    if lineages.max() == 0:
+        return node
+    placed = np.concatenate(
+        [embedding.scores(block, None) for _, block in every.counts.bands(genes)]
+    )
+    chosen = (
+        node.judge(placed, every.groups)[0] @ indicator(lineages, lineages.max() + 1).T
+    ).argmax(axis=1)
+    for lineage, members in members_by_group(chosen):
+        theirs = np.isin(known.groups, names[lineages == lineage])
+        if min(len(members), theirs.sum()) >= FEWEST_CELLS:
+            node.children[lineage] = fit_node(known[theirs], every[members], allowed, batches, rng)
+    return node
+
+
+@dataclass(frozen=True)
+class Model:
+    root: Node
+    novel: np.ndarray  # for each of the root's pieces: is it like no type of the reference?
+
+    def __call__(self, counts: sparse.csr_matrix, batches: np.ndarray) -> Mapped:
+        cells = counts.shape[0]
+        found = Mapped(
+            np.zeros(cells, np.int16),
+            np.zeros(cells),
+            np.zeros(cells),
+            np.zeros(cells, bool),
+            np.zeros((cells, ANCHORS), np.int32),
+            np.zeros((cells, self.root.embedding.width), "f4"),
+        )
+        pieces, found.places[:] = self.root.label(
+            counts, np.arange(cells), batches, found, np.ones(cells)
+        )
+        found.novel[:] = self.novel[pieces]
+        return found
+
+    @property
+    def genes(self) -> np.ndarray:
+        nodes = [self.root]
+        for node in nodes:
+            nodes += node.children.values()
+        return np.unique(np.concatenate([node.embedding.genes for node in nodes]))
+
+
+def fit_model(
+    known: Cells,
+    query: Cells,
+    types: np.ndarray,
+    allowed: np.ndarray,
+    batches: int,
+    rng: np.random.Generator,
+) -> Model:
+    """`types` are the query's own clusters, each of which may be one that the reference lacks."""
+    root = fit_node(known, query, allowed, batches, rng)
+    genes = root.embedding.genes
+    counts = query.counts.csr(genes)
+    chances, pieces, _ = root.judge(root.embedding.scores(counts, None), query.groups)
+    count = types.max() + 1
+    unmatched = unmatched_types(
+        profiles(counts, types, count),
+        np.bincount(types),
+        profiles(known.counts.csr(genes), known.groups, len(root.labels)),
+        group_means(chances, types, count),
+    )
+    sizes = np.bincount(pieces, minlength=len(root.pieces))
+    return Model(root, np.bincount(pieces, unmatched[types], len(sizes)) > sizes / 2)

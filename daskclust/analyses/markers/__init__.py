@@ -1,0 +1,1 @@
+"""The genes that mark each group."""

@@ -1,0 +1,167 @@
+"""Rank statistics of every gene over every cell, from two reads and no sorting.
+
+A value is its gene's share of the cell's counts. Values in one bin, a 32nd of a doubling and so
+within 3.2% of each other, count as tied; that is the only approximation.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse, special
+
+from daskclust.maths.counts import sparsify, sum_of
+from daskclust.maths.evidence import specificity
+from daskclust.maths.jit import kernel
+
+DROPPED_BITS = 18  # of float32's 23, which leaves 32 bins a doubling
+BINS = 26 * 32
+TOP_BIN = int(np.float32(1).view(np.int32)) >> DROPPED_BITS
+_MIDDLES = (np.arange(TOP_BIN - BINS + 1, TOP_BIN + 1) << DROPPED_BITS) + (1 << DROPPED_BITS - 1)
+BIN_LOGS = np.log1p(1e4 * _MIDDLES.astype(np.int32).view(np.float32).astype(float))
+PSEUDO_SHARE = 1e-6
+RANK, DETECTED, SHARE, TOTAL, LOG = range(5)
+
+
+@kernel
+def _shares_and_bins(values: np.ndarray, shares: np.ndarray, bins: np.ndarray) -> None:
+    depth = sum_of(values)
+    for at in range(len(values)):
+        shares[at] = values[at] / depth
+    bits = shares.view(np.int32)
+    for at in range(len(values)):
+        bins[at] = max((bits[at] >> DROPPED_BITS) - TOP_BIN + BINS - 1, 0)
+
+
+@kernel
+def _count_bins(
+    data: np.ndarray, indices: np.ndarray, indptr: np.ndarray, cells: np.ndarray, table: np.ndarray
+) -> None:
+    shares, bins = np.empty(table.shape[1], np.float32), np.empty(table.shape[1], np.uint32)
+    for cell in cells:
+        genes = indices[indptr[cell] : indptr[cell + 1]]
+        _shares_and_bins(data[indptr[cell] : indptr[cell + 1]], shares, bins)
+        for at in range(len(genes)):
+            table[bins[at], np.uint32(genes[at])] += 1
+
+
+def count_bins(block: sparse.csr_matrix) -> sparse.csr_matrix:
+    """A bins-by-genes table of cells. A block has fewer cells than uint16 can count."""
+    table = np.zeros((BINS, block.shape[1]), np.uint16)
+    _count_bins(block.data, block.indices, block.indptr, np.arange(block.shape[0]), table)
+    return sparsify(table).astype(np.int32)
+
+
+def rank_table(counts: sparse.csr_matrix) -> sparse.csr_matrix:
+    """For each gene and bin that occur, twice the mid-rank among the gene's nonzeros."""
+    by_gene = counts.tocsc()
+    running = np.r_[0, by_gene.data.cumsum(dtype=np.int64)]
+    before = running[:-1] - running[by_gene.indptr[:-1]].repeat(np.diff(by_gene.indptr))
+    doubled = (2 * before + by_gene.data + 1).astype(np.int32)
+    return sparse.csc_matrix((doubled, by_gene.indices, by_gene.indptr), counts.shape).tocsr()
+
+
+@kernel
+def _add_ranks(
+    data: np.ndarray,
+    indices: np.ndarray,
+    indptr: np.ndarray,
+    cells: np.ndarray,
+    groups: np.ndarray,
+    ranks: np.ndarray,
+    sums: np.ndarray,
+    squares: np.ndarray,
+    logs: np.ndarray,
+) -> None:
+    shares, bins = np.empty(len(squares), np.float32), np.empty(len(squares), np.uint32)
+    for cell in cells:
+        genes, values = (
+            indices[indptr[cell] : indptr[cell + 1]],
+            data[indptr[cell] : indptr[cell + 1]],
+        )
+        _shares_and_bins(values, shares, bins)
+        own = sums[groups[cell]]
+        for at in range(len(genes)):
+            gene, value = np.uint32(genes[at]), np.float64(values[at])
+            own[gene, RANK] += ranks[bins[at], gene]
+            own[gene, DETECTED] += 1
+            own[gene, SHARE] += shares[at]
+            own[gene, TOTAL] += value
+            own[gene, LOG] += logs[bins[at]]
+            squares[gene, 0] += value * value
+            squares[gene, 1] += logs[bins[at]] ** 2
+
+
+@dataclass(frozen=True)
+class RankSums:
+    sums: np.ndarray  # group, gene, statistic
+    squares: np.ndarray  # gene; of counts, and of log(1 + counts per 10,000)
+
+    @classmethod
+    def zeros(cls, groups: int, genes: int) -> "RankSums":
+        return cls(np.zeros((groups, genes, 5)), np.zeros((genes, 2)))
+
+    def add(self, block: sparse.csr_matrix, groups: np.ndarray, ranks: np.ndarray) -> None:
+        cells = np.argsort(groups, kind="stable")[np.count_nonzero(groups < 0) :]  # for the cache
+        _add_ranks(
+            block.data,
+            block.indices,
+            block.indptr,
+            cells,
+            groups,
+            ranks,
+            self.sums,
+            self.squares,
+            BIN_LOGS,
+        )
+
+    def __add__(self, other: "RankSums") -> "RankSums":
+        return RankSums(self.sums + other.sums, self.squares + other.squares)
+
+
+def one_against_rest(
+    found: RankSums, counts: sparse.csr_matrix, sizes: np.ndarray
+) -> dict[str, np.ndarray]:
+    """Groups-by-genes statistics; `counts` is the table of bins."""
+    cells, inside = float(sizes.sum()), sizes[:, None].astype(float)
+    outside, detected, shares = cells - inside, found.sums[:, :, DETECTED], found.sums[:, :, SHARE]
+    zeros = cells - detected.sum(axis=0)
+    rank_sums = (
+        found.sums[:, :, RANK] / 2 + detected * zeros + (inside - detected) * (zeros + 1) / 2
+    )
+    auroc = (rank_sums - inside * (inside + 1) / 2) / (inside * outside)
+    tied = counts.data.astype(float)
+    ties = np.bincount(counts.indices, tied**3 - tied, len(zeros)) + zeros**3 - zeros
+    variance = (cells + 1 - ties / (cells * (cells - 1))) / (12 * inside * outside)
+    p_value = 2 * special.ndtr(-np.abs(auroc - 0.5) / np.sqrt(np.maximum(variance, 1e-30)))
+    means, rest = shares / inside, (shares.sum(axis=0) - shares).clip(0) / outside
+    return {
+        "auroc": auroc,
+        "log2_fold_change": np.log2((means + PSEUDO_SHARE) / (rest + PSEUDO_SHARE)),
+        "fraction_in": detected / inside,
+        "fraction_out": (detected.sum(axis=0) - detected) / outside,
+        "p_value": p_value,
+        "mean": means * 1e4,
+        "specificity": specificity(found.sums[:, :, LOG], found.squares[:, 1], sizes),
+        "is_marker": _sharp_markers(rank_sums / inside, auroc, p_value, means, 1 - zeros / cells),
+    }
+
+
+def _sharp_markers(
+    mean_ranks: np.ndarray,
+    auroc: np.ndarray,
+    p_value: np.ndarray,
+    means: np.ndarray,
+    detected: np.ndarray,
+) -> np.ndarray:
+    """SHARP's rule, which gives each gene to at most one cluster."""
+    home, genes = mean_ranks.argmax(axis=0), np.arange(auroc.shape[1])
+    at_home = np.arange(len(auroc))[:, None] == home
+    tested = np.flatnonzero(detected > 1e-4)
+    order = tested[np.argsort(p_value[home, genes][tested])]
+    holm = np.ones(len(genes))
+    holm[order] = np.maximum.accumulate(p_value[home[order], order] * np.arange(len(order), 0, -1))
+    doubled = means[home, genes] >= 2 * np.where(at_home, 0, means).max(axis=0)
+    best = np.where(at_home, auroc, 0).max(axis=1)
+    weakest = best[best > 0].min(initial=1)
+    high = auroc > 0.7 if weakest > 0.7 else auroc >= weakest
+    return at_home & high & doubled & (holm < 0.01)

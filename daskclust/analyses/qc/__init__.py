@@ -1,0 +1,1 @@
+"""From raw droplets to clean cells."""

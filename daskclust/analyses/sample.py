@@ -1,0 +1,135 @@
+"""A bounded sample of cells with all their genes, which the first read draws in passing.
+
+A cell's lot is a hash of its counts and the seed. So the sample does not depend on the order or
+the format of the input, nor on the cells that were left out, and holds no cell twice.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+
+from daskclust.engine.percell import SpanTable
+from daskclust.engine.run import Blocks, Run, per_span
+from daskclust.engine.spans import Span
+from daskclust.maths.compact import CompactRows
+from daskclust.maths.rows import members_by_group
+
+MOST_CELLS = 50_000
+MOST_NONZEROS = 45_000_000
+CELLS_PER_BATCH = 60
+SPARE = 1.2  # drawn beyond what is needed, since filters take some
+
+
+def lots_of(fingerprints: np.ndarray, seed: int) -> np.ndarray:
+    """From 0 to 1."""
+    mixed = fingerprints + np.random.default_rng(seed).integers(2**64, dtype=np.uint64)
+    for shift, factor in (30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB):  # SplitMix64
+        mixed = (mixed ^ mixed >> np.uint64(shift)) * np.uint64(factor)
+    return (mixed ^ mixed >> np.uint64(31)) / 2.0**64
+
+
+def _batch_quota(batches: int) -> int:
+    return min(CELLS_PER_BATCH, MOST_CELLS // batches)
+
+
+def thresholds(cells: int, genes_per_cell: float, batches: np.ndarray | None) -> np.ndarray:
+    """For each batch, the lot below which a cell is put aside while it is being read."""
+    share = SPARE * min(MOST_CELLS, MOST_NONZEROS / max(genes_per_cell, 1)) / cells
+    if batches is None:
+        return np.array([share])
+    sizes = np.bincount(batches)
+    return np.maximum(share, (1.5 * _batch_quota(len(sizes)) + 20) / sizes.clip(1))
+
+
+@dataclass(frozen=True)
+class Draws:
+    """The cells that were put aside, by input row."""
+
+    rows: np.ndarray
+    lots: np.ndarray
+    lengths: np.ndarray
+    batches: np.ndarray
+
+    def __add__(self, other: "Draws") -> "Draws":
+        return Draws(*map(np.concatenate, zip(vars(self).values(), vars(other).values())))
+
+    def choose(self, limits: np.ndarray) -> np.ndarray | None:
+        """Positions of the sample; None if it might hold cells that were not put aside."""
+        order = np.unique(self.lots, return_index=True)[1]
+        fitting = int(np.searchsorted(self.lengths[order].cumsum(), MOST_NONZEROS, "right"))
+        count = max(min(MOST_CELLS, fitting), 1)
+        if limits.min() < 1 and (count >= len(order) or self.lots[order[count]] >= limits.min()):
+            return None
+        chosen, quota = [order[:count]], _batch_quota(len(limits))
+        for batch, members in members_by_group(self.batches[order]) if len(limits) > 1 else ():
+            if len(members) < quota and limits[batch] < 1:
+                return None
+            chosen.append(order[members[:quota]])
+        return np.unique(np.concatenate(chosen))
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Its counts stay in the work store, and `load` is for a task to call."""
+
+    rows: np.ndarray  # rising
+    lots: np.ndarray
+    table: SpanTable
+    spans: int
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def load(self) -> CompactRows:
+        found = [arrays for _, arrays in self.table.fetch(list(range(self.spans)))]
+        cells = CompactRows.joined([arrays["counts"] for arrays in found])  # type: ignore[misc]
+        return cells[np.isin(np.concatenate([arrays["rows"] for arrays in found]), self.rows)]
+
+    def first(self, count: int) -> np.ndarray:
+        """Rising positions of a smaller sample."""
+        return np.sort(np.argsort(self.lots)[:count])
+
+
+def put_aside(table: SpanTable, span: Span, counts: sparse.csr_matrix, chosen: np.ndarray) -> None:
+    table.save(span, rows=span.rows[chosen], counts=CompactRows.of(counts[chosen]))  # type: ignore[arg-type]
+
+
+@dataclass(frozen=True)
+class _Take:
+    table: SpanTable
+
+    def __call__(self, span: Span, counts: sparse.csr_matrix, wanted: np.ndarray) -> None:
+        put_aside(self.table, span, counts, np.flatnonzero(np.isin(span.rows, wanted)))
+
+
+def rows_by_span(spans: list[Span], rows: np.ndarray) -> list[np.ndarray]:
+    """These rising input rows, dealt to the spans that cover them."""
+    return np.split(rows, np.searchsorted(rows, [span.first_row for span in spans[1:]]))
+
+
+def take_sample(run: Run, name: str, blocks: Blocks, rows: np.ndarray, lots: np.ndarray) -> Sample:
+    """These cells, in a read of their own."""
+    table = SpanTable.over(
+        run.store, name.replace(" ", "-"), blocks.spans, blocks.spans[-1].end_row
+    )
+    items = [(*item, own) for item, own in zip(blocks.each(), rows_by_span(blocks.spans, rows))]
+    run.map(f"Sampling {name}", _Take(table), items)
+    return Sample(rows, lots, table, len(blocks.spans))
+
+
+@dataclass(frozen=True)
+class _AllDraws:
+    quality: SpanTable
+
+    def __call__(self, span: Span, batches: np.ndarray | None) -> Draws:
+        cells = self.quality.load(span)
+        kept = np.flatnonzero(cells["reasons"] < 0)
+        batches = np.zeros(len(span), np.int16) if batches is None else batches
+        kept = kept[np.unique(cells["lots"][kept], return_index=True)[1]]
+        return Draws(span.rows[kept], cells["lots"][kept], cells["genes"][kept], batches[kept])
+
+
+def all_draws(run: Run, quality: SpanTable, spans: list[Span], batches: np.ndarray | None) -> Draws:
+    """Every kept cell's lot, for when filters or copies have left too few of those put aside."""
+    return run.reduce("Drawing the sample again", _AllDraws(quality), per_span(spans, batches))

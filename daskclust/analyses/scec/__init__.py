@@ -1,0 +1,1 @@
+"""scEC: entropic clustering, significance and imputation."""

@@ -1,0 +1,217 @@
+"""scEC's entropic clustering, out of core."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from daskclust.analyses.copying import copied_blocks
+from daskclust.analyses.leaves import LeafSums, Leaves, save_leaves, saved_columns, with_sampled
+from daskclust.analyses.scec.gene_store import gene_store
+from daskclust.analyses.scec.imputation import SAMPLE_CELLS, smooth
+from daskclust.analyses.scec.objective import (
+    SETTLED,
+    Groups,
+    Objective,
+    one_start,
+    polish,
+    split_greedily,
+)
+from daskclust.analyses.survey import Survey
+from daskclust.engine.percell import Derived, Held, PerCell, SpanTable
+from daskclust.engine.run import Blocks, Run, stream
+from daskclust.engine.spans import Span
+from daskclust.errors import InputError
+from daskclust.maths.embedding import Embedding, fit_embedding
+from daskclust.maths.entropy import weighted_totals
+from daskclust.outputs.result_file import MEMBERSHIPS
+
+COMPONENTS = 50
+POLISH_BELOW = 100_000  # cells times clusters
+MOST_PASSES = 8
+
+
+@dataclass(frozen=True)
+class ScecSettings:
+    genes: int | None = None
+    threshold: float | None = None
+    starts: int = 5
+    greedy: bool = False
+    impute: bool = False
+
+    def __post_init__(self) -> None:
+        if self.genes is not None and self.threshold is not None:
+            raise InputError("Give either --genes or --threshold, not both.")
+
+
+@dataclass(frozen=True)
+class _Start:
+    objective: Objective
+    count: int
+    greedy: bool
+    seed: int
+
+    def __call__(
+        self, number: int, counts: sparse.csr_matrix
+    ) -> tuple[Groups, np.ndarray, np.ndarray]:
+        rng = stream(self.seed, "starts", number)
+        if self.greedy:
+            labels, gains = split_greedily(self.objective, counts, self.count, rng)
+        else:
+            labels, gains = one_start(self.objective, counts, self.count, rng), np.empty(0)
+        return Groups.of(counts, labels, self.count), labels, gains
+
+
+@dataclass(frozen=True)
+class Assigned:
+    groups: Groups
+    labels: list[np.ndarray]
+
+    def __add__(self, other: "Assigned") -> "Assigned":
+        return Assigned(self.groups + other.groups, self.labels + other.labels)
+
+
+@dataclass(frozen=True)
+class _AssignBlock:
+    objective: Objective
+    groups: Groups
+
+    def __call__(self, span: Span, counts: sparse.csr_matrix) -> Assigned:
+        labels = self.objective.best_clusters(counts, self.groups)
+        return Assigned(
+            Groups.of(counts, labels, len(self.groups.sizes)), [labels.astype(np.int16)]
+        )
+
+
+def alternate_over_all(
+    run: Run, blocks: Blocks, objective: Objective, groups: Groups
+) -> tuple[Groups, np.ndarray]:
+    """The alternating map-reduce. It stops before a pass that would empty a cluster."""
+    cells, labels = len(blocks), np.empty(0, np.int16)
+    for turn in range(1, MOST_PASSES + 1):
+        step = _AssignBlock(objective, groups)
+        found = run.reduce(f"Maximising heterogeneity, pass {turn}", step, blocks.each())
+        emptied = ((found.groups.sizes + objective.fixed_sizes == 0) & (groups.sizes > 0)).any()
+        if turn > 1 and emptied:
+            break
+        before, groups, labels = labels, found.groups, np.concatenate(found.labels)
+        if turn > 1 and np.count_nonzero(before != labels) <= SETTLED * cells:
+            break
+    return groups, labels
+
+
+@dataclass(frozen=True)
+class _EmbedBlock:
+    embedding: Embedding
+    table: SpanTable
+    count: int
+
+    def __call__(
+        self,
+        span: Span,
+        counts: sparse.csr_matrix,
+        labels: np.ndarray,
+        support: np.ndarray | None,
+        sampled: np.ndarray,
+    ) -> LeafSums:
+        embedded = self.embedding.on_sphere(self.embedding.scores(counts, None))
+        support = np.ones(len(span)) if support is None else support
+        return save_leaves(self.table, span, embedded, labels, support, self.count, sampled)
+
+
+@dataclass(frozen=True)
+class _OneHot:
+    count: int
+
+    def __call__(self, labels: np.ndarray) -> np.ndarray:
+        return (labels[:, None] == np.arange(self.count)).astype(np.float32)
+
+
+def _rows_of(span: Span, counts: sparse.csr_matrix, ranks: np.ndarray) -> sparse.csr_matrix:
+    return counts[ranks[(ranks >= span.start) & (ranks < span.stop)] - span.start]
+
+
+def _embedding_of(counts: sparse.csr_matrix, seed: int) -> Embedding:
+    genes = np.arange(counts.shape[1])
+    return fit_embedding([counts], genes, COMPONENTS, None, stream(seed, "embedding"))[0]
+
+
+def cluster_scec(
+    run: Run,
+    surveyed: Survey,
+    heterogeneity: np.ndarray,
+    settings: ScecSettings,
+    count: int,
+    weights: np.ndarray | None,
+) -> Leaves:
+    shrinkage, operator = surveyed.shrinkage, None
+    if settings.impute:
+        smoothed = smooth(run, surveyed, heterogeneity)
+        heterogeneity, shrinkage, operator = (
+            smoothed.heterogeneity,
+            smoothed.shrinkage,
+            smoothed.operator,
+        )
+    chosen = gene_store(
+        run, surveyed, heterogeneity, shrinkage, operator, settings.genes, settings.threshold
+    )
+    features, cells = chosen.features, len(surveyed)
+    blocks = copied_blocks(run, features, surveyed.blocks.spans)
+    objective = Objective(
+        chosen.shrinkage, np.ones(len(chosen.genes)) if weights is None else weights[chosen.genes]
+    )
+
+    sample = surveyed.ranks_of(surveyed.sample.rows[surveyed.sample.first(SAMPLE_CELLS)])
+    items = [
+        (
+            *item,
+            sample[np.searchsorted(sample, item[0].start) : np.searchsorted(sample, item[0].stop)],
+        )
+        for item in blocks.each()
+    ]
+    drawn = sparse.vstack(run.map("Sampling the heterogeneous genes", _rows_of, items), "csr")
+    held = run.keep("Holding the sample", partial(sparse.csr_matrix, drawn))
+    step = _Start(objective, count, settings.greedy, run.seed)
+    tries = range(1 if settings.greedy else settings.starts)
+    starts = run.map("Trying starts", step, [(number, held) for number in tries])
+    groups, labels, gains = max(starts, key=lambda start: objective.value(start[0]))
+    if len(sample) < cells or not settings.greedy:
+        passed, assigned = alternate_over_all(run, blocks, objective, groups)
+        if len(sample) < cells or passed.sizes.all():
+            groups, labels = passed, assigned
+    fuzzy = None
+    if count > 1 and cells * count < POLISH_BELOW and groups.sizes.all() and not settings.greedy:
+        counts = features.read(0, cells)
+        fuzzy = polish(objective, counts, labels, count)
+        labels = fuzzy.argmax(axis=1)
+        groups = Groups.of(counts, labels, count)
+
+    # Number the clusters by size now, so that column j of the memberships is cluster "j".
+    order = np.argsort(-groups.sizes, kind="stable")[: np.count_nonzero(groups.sizes)]
+    rank = np.zeros(count, np.int32)
+    rank[order] = np.arange(len(order))
+    labels, fuzzy = rank[labels], None if fuzzy is None else fuzzy[:, order]
+    embedding = run.map("Fitting the embedding", _embedding_of, [(held, run.seed)])[0]
+    table, support = surveyed.table(run, "entropic"), None if fuzzy is None else fuzzy.max(axis=1)
+    items = with_sampled(surveyed, blocks.each(labels.astype(np.int16), support))
+    sums = run.reduce("Embedding cells", _EmbedBlock(embedding, table, len(order)), items)
+    columns = saved_columns(table, embedding.width)
+    memberships: PerCell = Derived(_OneHot(len(order)), columns[:1], (len(order),))
+    if fuzzy is not None:
+        everyone = np.zeros((surveyed.matrix.shape[0], len(order)), np.float32)
+        everyone[surveyed.rows] = fuzzy
+        memberships = Held(everyone)
+    inter = chosen.shrinkage.inter_cluster(groups.totals, groups.sizes)
+    scores: dict[str, Any] = weighted_totals(chosen.heterogeneity, inter, objective.weights)
+    if settings.greedy:
+        after = np.arange(2, count + 1)
+        yardstick = scores["heterogeneity"] / np.log(max(cells, 2)) * np.log(after / (after - 1))
+        scores["splits"] = {
+            "clusters": after,
+            "gain": gains * cells / len(sample),
+            "yardstick": yardstick,
+        }
+    more: dict[str, Any] = {"obsm": {MEMBERSHIPS: memberships}, "uns": {"scec": scores}}
+    return Leaves(*columns, sums, np.arange(len(order)), chosen.genes, **more)

@@ -1,0 +1,1 @@
+"""SHARP as published."""

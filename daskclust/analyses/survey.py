@@ -1,0 +1,257 @@
+"""The first read: each cell's quality, each gene's histogram of counts, and the sample."""
+
+from dataclasses import dataclass, fields
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from daskclust.analyses.sample import (
+    Draws,
+    Sample,
+    all_draws,
+    lots_of,
+    put_aside,
+    take_sample,
+    thresholds,
+)
+from daskclust.engine.percell import SpanTable
+from daskclust.engine.run import Blocks, Run
+from daskclust.engine.spans import Span, spans_of
+from daskclust.errors import InputError
+from daskclust.inputs.array import blocks_of
+from daskclust.inputs.stacked import Stacked
+from daskclust.maths.counts import take_columns
+from daskclust.maths.entropy import Histogram, HistogramBuilder, Shrinkage, add_other_terms
+from daskclust.maths.quality import measure_cells, measure_weights
+from daskclust.maths.totals import sparse_group_totals
+
+KEPT = -1
+REASONS = (
+    "not selected",
+    "no counts",
+    "empty droplet",
+    "too few counts",
+    "too few genes",
+    "too many mitochondrial counts",
+    "too many counts",
+    "too many genes",
+    "doublet",
+)
+SHALLOW = 100  # counts; EmptyDrops takes barcodes up to here to be ambient
+
+
+@dataclass(frozen=True)
+class Filter:
+    min_counts: float | None = None
+    min_genes: int | None = None
+    max_mito: float | None = None
+    max_counts: float | None = None
+    max_genes: int | None = None
+
+    def reasons(self, cells: dict[str, np.ndarray], empty: Any, droplets: Any) -> np.ndarray:
+        """Why each cell is left out, as a position in REASONS, or KEPT."""
+
+        def above(values: np.ndarray, limit: float | None) -> np.ndarray:
+            return values > np.float32(np.inf if limit is None else limit)
+
+        failed = np.broadcast_arrays(
+            empty,
+            droplets,
+            cells["totals"] < (self.min_counts or -np.inf),
+            cells["genes"] < (self.min_genes or 0),
+            above(cells["mito"], self.max_mito),
+            above(cells["totals"], self.max_counts),
+            above(cells["genes"], self.max_genes),
+        )
+        return np.select(failed, range(1, len(failed) + 1), KEPT).astype(np.int8)
+
+
+@dataclass(frozen=True)
+class SurveySettings:
+    filter: Filter
+    shared: np.ndarray  # the genes that all inputs have
+    mitochondrial: np.ndarray
+    only_cells: bool = False  # leave out barcodes without counts
+    sampled: bool = False
+
+
+@dataclass(frozen=True)
+class _Partial:
+    kept: list[np.ndarray]  # a bit for each cell of each span
+    reasons: np.ndarray
+    barcodes: np.ndarray  # for each input, those with counts and the shallow among them
+    histogram: Histogram
+    group_totals: sparse.csr_matrix
+    draws: Draws
+
+    def __add__(self, other: "_Partial") -> "_Partial":
+        return _Partial(*(getattr(self, f.name) + getattr(other, f.name) for f in fields(self)))
+
+
+@dataclass(frozen=True)
+class _SurveyBlock:
+    settings: SurveySettings
+    quality: SpanTable
+    put_aside: SpanTable
+    limits: np.ndarray
+    input_ends: np.ndarray
+    groups: int
+    seed: int
+
+    @cached_property
+    def weights(self) -> np.ndarray:
+        return measure_weights(self.settings.shared, self.settings.mitochondrial)
+
+    def __call__(
+        self,
+        span: Span,
+        counts: sparse.csr_matrix,
+        groups: np.ndarray | None,
+        droplets: np.ndarray | None,
+    ) -> _Partial:
+        settings, (sums, prints) = self.settings, measure_cells(counts, self.weights)
+        totals, shared, mito = sums.T
+        cells = {
+            "totals": totals.astype(np.float32),
+            "genes": np.diff(counts.indptr).astype(np.int32),
+            "mito": (mito / np.where(totals > 0, totals, 1)).astype(np.float32),
+            "lots": lots_of(prints, self.seed),
+        }
+        empty = (shared <= 0) & settings.only_cells
+        reasons = settings.filter.reasons(cells, empty, False if droplets is None else droplets)
+        self.quality.save(span, reasons=reasons, **cells)
+        keep, own = reasons == KEPT, np.zeros(len(span), np.int16) if groups is None else groups
+        drawn = np.flatnonzero(keep & (cells["lots"] < self.limits[own % len(self.limits)]))
+        lengths = cells["genes"][drawn]
+        if settings.sampled:
+            sampled = counts
+            if not settings.shared.all():
+                places = np.where(settings.shared, np.arange(counts.shape[1], dtype=np.int32), -1)
+                sampled = take_columns(counts, places.astype(np.int32), counts.shape[1])
+            put_aside(self.put_aside, span, sampled, drawn)
+        inputs, width = np.searchsorted(self.input_ends, span.rows, "right"), len(self.input_ends)
+        barcodes = [inputs[totals > 0], inputs[(totals > 0) & (totals <= SHALLOW)]]
+        return _Partial(
+            [np.packbits(keep)],
+            np.bincount(reasons[~keep], minlength=len(REASONS)),
+            np.array([np.bincount(some, minlength=width) for some in barcodes]),
+            HistogramBuilder(counts.shape[1]).add(counts, keep).finish(),
+            sparse_group_totals(counts, np.where(keep & (self.groups > 0), own, -1), self.groups),
+            Draws(span.rows[drawn], cells["lots"][drawn], lengths, own[drawn]),
+        )
+
+
+@dataclass(frozen=True)
+class Survey:
+    matrix: Stacked
+    quality: SpanTable  # of every cell that was asked for
+    keep: np.ndarray | None  # which of those were kept, unless all were
+    blocks: Blocks  # of the kept cells
+    barcodes: np.ndarray
+    histogram: Histogram
+    group_totals: sparse.csr_matrix
+    drawn: Sample | None
+
+    def __len__(self) -> int:
+        return self.histogram.cells
+
+    def kept(self, per_asked_cell: Any) -> Any:
+        return per_asked_cell if self.keep is None else per_asked_cell[self.keep]
+
+    @property
+    def sample(self) -> Sample:
+        assert self.drawn is not None, "this survey drew no sample"
+        return self.drawn
+
+    @property
+    def rows(self) -> np.ndarray:
+        return np.concatenate([span.rows.astype(np.int32) for span in self.blocks.spans])
+
+    def ranks_of(self, rows: np.ndarray) -> np.ndarray:
+        """The ranks among the kept cells of these rising input rows."""
+        spans = self.blocks.spans
+        parts = np.split(rows, np.searchsorted(rows, [span.first_row for span in spans[1:]]))
+        return np.concatenate([s.start + np.searchsorted(s.rows, p) for s, p in zip(spans, parts)])
+
+    def table(self, run: Run, name: str) -> SpanTable:
+        """Room in the work store for values of the kept cells."""
+        return SpanTable.over(run.store, name, self.blocks.spans, self.matrix.shape[0])
+
+    @cached_property
+    def shrinkage(self) -> Shrinkage:
+        return self.histogram.shrinkage()
+
+    @cached_property
+    def genes_per_cell(self) -> float:
+        return float(self.histogram.moment(0).sum() / len(self))
+
+
+def survey(
+    run: Run,
+    matrix: Stacked,
+    rows: np.ndarray | range,
+    settings: SurveySettings,
+    groups: np.ndarray | None = None,
+    droplets: np.ndarray | None = None,
+    stage: str = "Measuring cells and genes",
+) -> Survey:
+    """`groups` and `droplets` cover `rows`. Groups are summed or, for a sample, each drawn from."""
+    asked, cells = (
+        blocks_of(matrix, spans_of(rows, matrix.genes_per_cell), run.scheduler),
+        len(rows),
+    )
+    name = stage.lower().replace(" ", "-")
+    quality, aside = (
+        SpanTable.over(run.store, f"{name}/{part}", asked.spans, matrix.shape[0])
+        for part in ("quality", "sample")
+    )
+    limits = thresholds(cells, matrix.genes_per_cell, groups) if settings.sampled else np.zeros(1)
+    ends = np.cumsum([member.matrix.shape[0] for member in matrix.members])
+    summed = 0 if groups is None or settings.sampled else int(groups.max()) + 1
+    step = _SurveyBlock(settings, quality, aside, limits, ends, summed, run.seed)
+    found = run.reduce(stage, step, asked.each(groups, droplets))
+    if (kept := found.histogram.cells) == 0:
+        reason = REASONS[found.reasons.argmax()]
+        raise InputError(
+            f"No cell is left, mostly for this reason: {reason}. Check the input and the filters."
+        )
+    keep = None
+    if kept < cells:
+        bits = (np.unpackbits(x, count=len(span)) for x, span in zip(found.kept, asked.spans))
+        keep = np.concatenate(list(bits)).view(bool)
+        rows = np.asarray(rows, np.int32)[keep]
+    spans = spans_of(rows, found.histogram.moment(0).sum() / kept)
+    blocks, sample = blocks_of(matrix, spans, run.scheduler), None
+    if settings.sampled and (chosen := found.draws.choose(limits)) is not None:
+        sample = Sample(found.draws.rows[chosen], found.draws.lots[chosen], aside, len(asked.spans))
+    elif settings.sampled:
+        draws = all_draws(run, quality, asked.spans, groups)
+        chosen = draws.choose(np.ones(len(limits)))
+        chosen = chosen[np.argsort(draws.rows[chosen])]  # type: ignore[index]
+        sample = take_sample(
+            run, f"cells after {stage}", blocks, draws.rows[chosen], draws.lots[chosen]
+        )
+    return Survey(
+        matrix, quality, keep, blocks, found.barcodes, found.histogram, found.group_totals, sample
+    )
+
+
+@dataclass(frozen=True)
+class _OtherTerms:
+    shrinkage: Shrinkage
+
+    def __call__(self, span: Span, counts: sparse.csr_matrix) -> np.ndarray:
+        sums = np.zeros(counts.shape[1])
+        add_other_terms(counts, self.shrinkage, sums)
+        return sums
+
+
+def heterogeneity_of(run: Run, surveyed: Survey, shrinkage: Shrinkage) -> np.ndarray:
+    """I(g). Only fractional or very large counts need a second read."""
+    others: np.ndarray | float = 0
+    if not surveyed.histogram.is_complete:
+        step = _OtherTerms(shrinkage)
+        others = run.reduce("Measuring heterogeneity", step, surveyed.blocks.each())
+    return surveyed.histogram.heterogeneity(shrinkage, others)

@@ -1,0 +1,84 @@
+"""`export`: each cell's columns and map coordinates, as one table."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, Unpack
+
+import numpy as np
+import pandas as pd
+
+from daskclust.api.call import Call
+from daskclust.api.needs import embedding_needs
+from daskclust.api.options import Options, Path
+from daskclust.api.result import as_result
+from daskclust.api.where import chosen_cells
+from daskclust.engine.percell import PerCell
+from daskclust.engine.rowwise import map_rows
+from daskclust.engine.spans import Span
+from daskclust.errors import InputError
+from daskclust.outputs.kinds import CELLS
+from daskclust.outputs.result_file import TSNE, UMAP
+from daskclust.outputs.spreadsheet import arrow_table, csv_lines, write_table
+
+_INTERNAL = ("cluster_leaf", "cluster_support")
+
+
+@dataclass(frozen=True)
+class _Tabulate:
+    order: list[str]
+    ending: str | None
+
+    def __call__(self, span: Span, found: dict[str, Any]) -> Any:
+        columns = {}
+        for key in self.order:
+            if np.ndim(found[key]) == 1:
+                columns[key] = found[key]
+            else:
+                columns |= {f"{key[2:]}_{n + 1}": found[key][:, n] for n in range(2)}
+        table = pd.DataFrame(columns, copy=False)
+        if self.ending is None:
+            return table
+        return (
+            csv_lines(table, span.number == 0)
+            if self.ending == ".csv"
+            else arrow_table(table, False)
+        )
+
+
+def export(
+    result: Any, /, output: Path | None = None, **options: Unpack[Options]
+) -> pd.DataFrame | None:
+    """Write a row for each cell of a Result, or of the one at a path, to a .csv or .parquet.
+
+    The columns are `cell`, those of obs, and `umap_1` and `umap_2` or `tsne_1` and `tsne_2`.
+    `where=` chooses cells.
+
+    Returns:
+        The table if there is no `output`; otherwise nothing, since it is never held whole.
+    """
+    with Call(None, options, output, CELLS, result) as call:
+        result = as_result(result)
+        sources: dict[str, PerCell] = {"cell": result.names}
+        sources |= {
+            key + "_" * (key == "cell"): x
+            for key, x in result.columns.items()
+            if key not in _INTERNAL
+        }
+        sources |= {name: result.arrays[name] for name in (UMAP, TSNE) if name in result.obsm}
+        rows: Any = range(len(result))
+        if call.settings.where is not None and not len(
+            rows := np.flatnonzero(chosen_cells(call.settings.where, result))
+        ):
+            raise InputError("No cell meets all the conditions of --where.")
+        run, step = (
+            call.start_on(embedding_needs(len(result)), result),
+            _Tabulate(list(sources), call.output.ending if call.output else None),
+        )
+        parts: Iterator[Any] = (
+            part for _, part in map_rows(run, "Tabulating cells", step, sources, rows)
+        )
+        if call.output is None:
+            return pd.concat(parts, ignore_index=True)
+        write_table(parts, call.output)
+        call.reporter.note(f"{len(rows):,} cells written to {call.output.location}")
+        return None

@@ -1,0 +1,185 @@
+"""`label`: name clusters, merge them and splice in subclusters, without reading the counts."""
+
+import re
+from collections.abc import Mapping
+from typing import Any, Unpack
+
+import numpy as np
+import pandas as pd
+
+from daskclust.analyses.provenance import have_same_cells
+from daskclust.api.call import Call
+from daskclust.api.needs import embedding_needs
+from daskclust.api.options import Options, Path, as_list
+from daskclust.api.result import Result, as_result
+from daskclust.engine.percell import Held, read_all
+from daskclust.errors import InputError, listing, unknown
+from daskclust.inputs.cells import as_labels
+from daskclust.inputs.sheets import read_columns
+
+_OURS = re.compile(
+    r"(cluster|mapped|doublet)(_\w+)?|excluded|total_counts|detected_genes|mito_fraction|source|qc_sample|"
+)
+
+
+def label(
+    result: Any,
+    /,
+    *,
+    names: Any = None,
+    sub: Any = None,
+    from_: str | None = None,
+    column: str = "cell_type",
+    output: Path | None = None,
+    **options: Unpack[Options],
+) -> Result:
+    """Put names into a new column of a Result, or of the one at a path. `cluster` never changes.
+
+    Args:
+        names: A CSV file or DataFrame with the columns `cluster` and `name`, or a mapping. Clusters
+            with one name are merged; one without a name keeps its own.
+        sub: A mapping such as {"T": result}, or "T=t.zarr". The cells that this subclustering
+            holds become T.0, T.1 and so on, which `names` may name in the same call.
+        from_: The column to start from. By default it is `column`, if an earlier call made that
+            and it has all that `names` lists, and otherwise the clusters.
+        column: The column to write.
+        output: Also write the result to this .zarr or .h5ad.
+
+    Returns:
+        The result with obs[column], and the steps so far under uns["labelling"].
+    """
+    from_ = options.pop("from", from_)  # type: ignore[typeddict-item]
+    subs = _subclusterings(sub)
+    if _OURS.fullmatch(column) or "/" in column:
+        raise InputError(
+            f"--column cannot be {column!r}. Choose a name of your own, such as cell_type."
+        )
+    if names is None and not subs and from_ is None:
+        raise InputError("There is nothing to do: give --names, --sub or both.")
+    with Call(None, options, output, reads=[result, names, subs]) as call:
+        result, given = as_result(result), _read_names(names)
+        subs = {name: as_result(own) for name, own in subs.items()}
+        spliced = {f"{name}.{x}" for name, own in subs.items() for x in own.labels.categories}
+        if from_ is None:
+            has_all = column in result.columns and {*given} <= {
+                *as_labels(result.column(column)).categories,
+                *spliced,
+            }
+            from_ = column if has_all else result.label_key
+        labels = _splice(result, as_labels(result.column(from_)), subs)
+        given = {_as_listed(key, labels.categories, from_): name for key, name in given.items()}
+        lookup, distinct = pd.factorize(
+            np.array([given.get(x) or x for x in labels.categories], object)
+        )
+        named = pd.Categorical.from_codes(
+            np.append(lookup, -1).astype(labels.codes.dtype)[labels.codes], distinct
+        )
+        named = named.remove_unused_categories()
+        steps = dict(result.uns.get("labelling", {}))
+        steps[f"step {len(steps) + 1:03}"] = {
+            "from": from_,
+            "column": column,
+            "clusters": np.array(list(given), object),
+            "names": np.array(list(given.values()), object),
+            "sub": np.array(
+                [f"{k}={x.location.name if x.location else ''}" for k, x in subs.items()], object
+            ),
+        }
+        call.reporter.note(
+            f"{column} has {len(named.categories)} values, from {from_}: "
+            f"{listing(named.categories)}"
+        )
+        result = result.changed(
+            stored=result.columns | {column: Held(named)}, uns=result.uns | {"labelling": steps}
+        )
+        if output is not None:
+            call.start_on(embedding_needs(len(result)), result)
+        return call.deliver(result)
+
+
+def _subclusterings(given: Any) -> dict[str, Any]:
+    if isinstance(given, Mapping):
+        return {str(name): own for name, own in given.items()}
+    pairs = [str(text).partition("=")[::2] for text in as_list(given)]
+    if not all(name and path for name, path in pairs) or len(dict(pairs)) < len(pairs):
+        raise InputError(
+            "Write each --sub as NAME=RESULT, with a name of its own, not "
+            f"{listing(as_list(given))}."
+        )
+    return dict(pairs)
+
+
+def _read_names(given: Any) -> dict[str, str]:
+    if given is None:
+        return {}
+    if isinstance(given, Mapping | pd.Series):
+        given = pd.DataFrame(list(given.items()), columns=["cluster", "name"], dtype=object)
+    table = read_columns(given, "cluster", "name").drop_duplicates()
+    if (stray := (table["cluster"] == "") & (table["name"] != "")).any():
+        raise InputError(f"The name {table['name'][stray].iloc[0]!r} has no cluster beside it.")
+    table = table[table["cluster"] != ""]
+    if (twice := table["cluster"].duplicated()).any():
+        raise InputError(
+            f"The cluster {table['cluster'][twice].iloc[0]!r} is given two names. Keep one."
+        )
+    return dict(zip(table["cluster"], table["name"]))
+
+
+def _as_listed(key: str, clusters: pd.Index, column: str) -> str:
+    """A spreadsheet may have saved 3 as 3.0."""
+    for spelling in key, re.sub(r"^(\d+)[.,]0+$", r"\1", key):
+        if spelling in clusters:
+            return spelling
+    raise InputError(
+        f"{unknown('cluster', key, clusters, f'The column {column!r}')} For another column, "
+        "give --from."
+    )
+
+
+def _splice(result: Result, labels: pd.Categorical, subs: dict[str, Result]) -> pd.Categorical:
+    codes, names, taken = (
+        labels.codes.astype(np.int32),
+        list(labels.categories),
+        np.zeros(len(labels), bool),
+    )
+    for name, own in subs.items():
+        parts = own.labels
+        rows = _rows_of(result, own, name)[parts.codes >= 0]
+        if taken[rows].any():
+            raise InputError(
+                f"The subclustering {name!r} shares cells with another. Give each cell once."
+            )
+        new = [f"{name}.{x}" for x in parts.categories]
+        taken[rows], codes[rows] = True, len(names) + parts.codes[parts.codes >= 0].astype(np.int32)
+        if clash := set(new) & {names[code] for code in np.unique(codes[~taken & (codes >= 0)])}:
+            raise InputError(
+                f"Other cells are already named {listing(sorted(clash), 3)}. Give --sub another "
+                "name."
+            )
+        names += new
+    lookup, distinct = pd.factorize(np.array(names, object))
+    return pd.Categorical.from_codes(np.append(lookup, -1)[codes], distinct)
+
+
+def _rows_of(result: Result, own: Result, name: str) -> np.ndarray:
+    """The result's row for each cell of a subclustering, which may be of a converted subset."""
+    rows = np.arange(len(result))
+    if len(own) != len(result) or own.uns.get("stamp", "") != result.uns.get("stamp"):
+        ours, theirs = pd.Index(read_all(result.names)), pd.Index(read_all(own.names))
+        rows = (
+            rows
+            if ours.equals(theirs)
+            else ours.get_indexer(theirs)
+            if ours.is_unique
+            else -np.ones(len(own), int)
+        )
+    if (rows >= 0).all() and all("detected_genes" in x.columns for x in (result, own)):
+        pair = np.array([result.column("detected_genes")[rows], own.column("detected_genes")])
+        pair = pair[:, (pair >= 0).all(axis=0)]
+        rows = rows if have_same_cells(*pair) else -np.ones(1, int)
+    if (rows < 0).any():
+        raise InputError(
+            f"The subclustering {name!r} is not of this result's cells. Make it from the same "
+            "inputs."
+        )
+    return rows

@@ -1,0 +1,329 @@
+"""The commands: a thin layer on the Python functions, which are imported only when called."""
+
+from typing import Any
+
+import click
+
+import daskclust as dc
+from daskclust.app import arguments
+
+SHOWN_ROWS = 30
+
+
+def _call(function: str, *positional: Any, **keywords: Any) -> Any:
+    """Options that were not given are left to the function's own defaults."""
+    given = {name: value for name, value in keywords.items() if value is not None and value != ()}
+    return getattr(dc, function)(*positional, **given)
+
+
+def _show(table: Any, options: dict[str, Any]) -> None:
+    from daskclust.app.describe import as_text
+
+    if table is not None and not options["quiet"]:
+        click.echo(as_text(table, SHOWN_ROWS), err=True)
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(dc.__version__, prog_name="daskclust")
+def commands() -> None:
+    """Find the cell types in single-cell RNA-seq data of any size.
+
+    INPUT is an .h5ad, an AnnData Zarr store, Cell Ranger output, a .loom or a CSV; give several,
+    or a quoted pattern, to treat them as one.
+    """
+
+
+commands.command_class = arguments.Command
+
+
+@commands.command()
+@arguments.inputs
+@arguments.output(".zarr or .h5ad")
+@click.option(
+    "--sample", metavar="KEY", multiple=True, help="Each cell's capture (default: its input)."
+)
+@click.option("--doublets/--no-doublets", default=None, help="Look for doublets (default: yes).")
+@click.option("--outliers/--no-outliers", default=None, help="Look for outliers (default: yes).")
+@click.option(
+    "--doublet-rate", type=float, help="The expected share (default: by the sample's size)."
+)
+@arguments.common
+def qc(data: tuple[str, ...], **options: Any) -> None:
+    """Call cells, and find outliers and doublets, in each sample."""
+    _show(_call("qc", data, **options).summary(), options)
+
+
+@commands.command()
+@arguments.inputs
+@arguments.output(".zarr or .h5ad")
+@click.option("--method", type=click.Choice(["atlas", "sharp", "scec"]), help="Default atlas.")
+@arguments.level
+@click.option(
+    "--batch",
+    metavar="KEY",
+    multiple=True,
+    help="atlas: remove this obs column's effect; may be repeated.",
+)
+@click.option(
+    "--use-rep", metavar="OBSM_KEY", help="atlas: cluster this embedding, not the counts."
+)
+@click.option("--genes", type=int, help="atlas, scec: how many genes to use (3000, 500).")
+@click.option(
+    "--exclude-genes",
+    metavar="NAMES",
+    multiple=True,
+    help="Not to cluster on: names, a pattern or a file.",
+)
+@click.option("--projections", type=int, help="atlas, sharp: K, the size of the ensemble.")
+@click.option("--dimensions", type=int, help="sharp: d, the size of a projection.")
+@click.option("--block-size", type=int, help="sharp: cells in a block.")
+@click.option("--min-clusters", type=int, help="sharp: the fewest clusters to try.")
+@click.option("--max-clusters", type=int, help="sharp: the most clusters to try.")
+@click.option(
+    "--cpm/--no-cpm", default=None, help="sharp: scale cells to a million (default: yes)."
+)
+@click.option(
+    "--log", type=click.Choice(["auto", "always", "never"]), help="sharp: take log2(x + 1)."
+)
+@click.option("--impute", is_flag=True, help="scec: smooth cells with their neighbours first.")
+@click.option("--threshold", type=float, help="scec: use every gene with a higher I(g).")
+@click.option("--weights", metavar="CSV", help="scec: w(g), in the columns gene and weight.")
+@click.option("--starts", type=int, help="scec: how many starts to try (default 5).")
+@click.option("--greedy", is_flag=True, help="scec: split one cluster at a time.")
+@arguments.common
+def cluster(data: tuple[str, ...], **options: Any) -> None:
+    """Find the cell types."""
+    from daskclust.app.describe import short_table
+
+    result = _call("cluster", data, **options)
+    _show(short_table(result), options)
+    if options["greedy"] and not options["quiet"]:
+        splits = result.uns["scec"]["splits"]
+        click.echo("clusters\tgain\tyardstick")
+        for row in zip(splits["clusters"], splits["gain"], splits["yardstick"]):
+            click.echo("{}\t{:.3f}\t{:.3f}".format(*row))
+
+
+@commands.command()
+@arguments.stored
+@arguments.output(".zarr or .h5ad")
+@arguments.level
+@arguments.running
+def cut(stored: str, **options: Any) -> None:
+    """Cut a result's tree at another level, without reading the counts."""
+    _call("cut", stored, **options)
+
+
+@commands.command()
+@arguments.inputs
+@arguments.output(".csv")
+@arguments.groupby("Split I(g) into inter- and intra-cluster parts.")
+@click.option("--permutations", type=int, help="Test the selected genes against shuffled labels.")
+@click.option("--impute", is_flag=True, help="Smooth cells with their neighbours first.")
+@click.option("--top", type=int, help="Select this many genes (default 500).")
+@click.option("--threshold", type=float, help="Select every gene with a higher I(g) instead.")
+@click.option("--weights", metavar="CSV", help="w(g) in the total, in the columns gene and weight.")
+@click.option("--shrink/--no-shrink", default=None, help="James-Stein shrinkage (default: yes).")
+@arguments.common
+def genes(data: tuple[str, ...], **options: Any) -> None:
+    """Measure each gene's heterogeneity."""
+    _call("heterogeneity", data, **options)
+
+
+@commands.command()
+@arguments.inputs
+@arguments.output(".csv")
+@arguments.groupby("The groups to compare.", required=True)
+@click.option("--rank-by", type=click.Choice(["auroc", "specificity"]), help="Default auroc.")
+@click.option("--group", metavar="NAME", multiple=True, help="Only these groups' markers.")
+@click.option("--versus", metavar="NAME", multiple=True, help="Against these groups, or: siblings.")
+@click.option("--top", type=int, help="Keep only this many genes of each group.")
+@arguments.common
+def markers(data: tuple[str, ...], **options: Any) -> None:
+    """Find the genes that mark each group."""
+    _call("markers", data, **options)
+
+
+@commands.command("map")
+@click.argument("data", metavar="QUERY...", nargs=-1, required=True)
+@arguments.output(".zarr or .h5ad")
+@click.option("--reference", metavar="REF", required=True, help="Labelled data, or a saved .npz.")
+@click.option(
+    "--labels", metavar="KEY", help="The reference's cell types; --result is the reference's too."
+)
+@click.option(
+    "--batch", metavar="KEY", multiple=True, help="Correct each of the query's batches alone."
+)
+@click.option("--method", type=click.Choice(["atlas", "scec"]), help="Default atlas.")
+@arguments.common
+def map_query(data: tuple[str, ...], **options: Any) -> None:
+    """Label cells from a reference."""
+    _call("map_to_reference", data, **options)
+
+
+@commands.command()
+@arguments.inputs
+@arguments.output(".npz")
+@click.option("--labels", metavar="KEY", required=True, help="The cell types.")
+@arguments.common
+def reference(data: tuple[str, ...], **options: Any) -> None:
+    """Save a small reference for `map`."""
+    _call("save_reference", data, **options)
+
+
+@commands.command()
+@arguments.stored
+@arguments.output(".zarr or .h5ad")
+@arguments.tsne_options
+@arguments.where
+@arguments.running
+def tsne(stored: str, **options: Any) -> None:
+    """Add a t-SNE to a result."""
+    _call("tsne", stored, **options)
+
+
+@commands.command()
+@arguments.inputs
+@arguments.output(".html")
+@arguments.groupby("The groups to show (default: the clusters).")
+@click.option("--batch", metavar="KEY", help="Show each cluster's make-up (default: the result's).")
+@arguments.tsne_options
+@arguments.common
+def report(data: tuple[str, ...], **options: Any) -> None:
+    """Write one HTML page, on which to read and name the clusters of --result."""
+    _call("report", data, **options)
+
+
+@commands.command()
+@arguments.stored
+@arguments.output(".zarr or .h5ad")
+@click.option("--min-dist", type=float, help="Lower packs clusters more tightly (default 0.4).")
+@arguments.where
+@arguments.running
+def umap(stored: str, **options: Any) -> None:
+    """Add a UMAP to a result."""
+    _call("umap", stored, **options)
+
+
+@commands.command()
+@click.argument("kind")
+@click.argument("data", metavar="[INPUT]...", nargs=-1)
+@arguments.output(".png, .svg or .pdf")
+@click.option("--color", metavar="KEY|GENE", help="map: what to colour by (default: the clusters).")
+@arguments.groupby("The groups (default: the clusters).")
+@click.option(
+    "--genes", metavar="A,B", multiple=True, help="dots, heatmap, violins: names or a file."
+)
+@click.option("--sample", metavar="KEY", help="makeup, qc: the samples.")
+@arguments.common
+def plot(kind: str, data: tuple[str, ...], **options: Any) -> None:
+    """Draw a figure: map (or umap, tsne), dots, heatmap, violins, makeup, qc or tree.
+
+    The result is given by --result, or in place of INPUT where no counts are needed.
+    """
+    _call("plot", kind, data or None, **options)
+
+
+@commands.command()
+@arguments.inputs
+@arguments.output(".csv")
+@click.option("--marker-sets", metavar="CSV", required=True, help="With the columns name and gene.")
+@arguments.groupby("The groups to name (default: the clusters).")
+@arguments.common
+def suggest(data: tuple[str, ...], **options: Any) -> None:
+    """Suggest a name for each cluster, from your marker sets."""
+    _call("suggest", data, **options)
+
+
+@commands.command()
+@arguments.stored
+@arguments.output(".zarr or .h5ad")
+@click.option("--names", metavar="CSV", help="With the columns cluster and name.")
+@click.option("--sub", metavar="NAME=RESULT", multiple=True, help="Splice in a subclustering.")
+@click.option("--from", "from_", metavar="KEY", help="The column to start from.")
+@click.option("--column", metavar="NAME", help="The column to write (default cell_type).")
+@arguments.running
+def label(stored: str, **options: Any) -> None:
+    """Name, merge and subdivide clusters, into a new column."""
+    _call("label", stored, **options)
+
+
+@commands.command()
+@arguments.stored
+@arguments.output(".csv or .parquet")
+@arguments.where
+@arguments.running
+def export(stored: str, **options: Any) -> None:
+    """Write each cell's columns and map coordinates as a table."""
+    _call("export", stored, **options)
+
+
+@commands.command()
+@arguments.inputs
+@arguments.output(".csv")
+@arguments.groupby("The types.", required=True)
+@click.option("--sample", metavar="KEY", multiple=True, required=True, help="The samples.")
+@arguments.common
+def proportions(data: tuple[str, ...], **options: Any) -> None:
+    """Count each type's cells and share in each sample."""
+    _call("proportions", data, **options)
+
+
+@commands.command()
+@arguments.inputs
+@arguments.output(".h5ad or .zarr")
+@arguments.groupby("Such as: cluster donor.", required=True)
+@arguments.common
+def pseudobulk(data: tuple[str, ...], **options: Any) -> None:
+    """Sum the counts by cluster and sample."""
+    _call("pseudobulk", data, **options)
+
+
+@commands.command()
+@arguments.inputs
+@arguments.output(".zarr or .h5ad")
+@arguments.common
+def convert(data: tuple[str, ...], **options: Any) -> None:
+    """Write any input, with a result's columns and maps, as one AnnData."""
+    _call("convert", data, **options)
+
+
+@commands.command()
+@arguments.inputs
+@arguments.output(".zarr or .h5ad")
+@click.option("--cells", type=int, required=True, help="How many cells to write.")
+@click.option("--thin", type=float, help="Keep each count with this probability, so copies differ.")
+@arguments.common
+def oversample(data: tuple[str, ...], **options: Any) -> None:
+    """Make a larger data set by drawing cells at random."""
+    _call("oversample", data, **options)
+
+
+@commands.command()
+@arguments.inputs
+@arguments.reading
+@arguments.keys
+@arguments.where
+@arguments.sizing
+@click.option("--quiet", is_flag=True, hidden=True)
+def info(data: tuple[str, ...], quiet: bool, **options: Any) -> None:
+    """Describe a result; or show what was found in an input, and what would be used."""
+    from daskclust.app.describe import describe, names_a_result
+
+    is_result = len(data) == 1 and names_a_result(data[0])
+    click.echo(describe(dc.read_result(data[0])) if is_result else _call("open", data, **options))
+
+
+@commands.command()
+@click.option(
+    "-o", "--output", "folder", default="daskclust-demo", show_default=True, help="A folder."
+)
+@click.option("--cells", type=click.IntRange(100), default=20_000, show_default=True)
+@click.option("--overwrite", is_flag=True, help="Replace earlier outputs of daskclust there.")
+@arguments.running
+def demo(folder: str, cells: int, **options: Any) -> None:
+    """Simulate an atlas, cluster it, and write markers and a report."""
+    from daskclust.app.demo import run_demo
+
+    given: Any = {name: value for name, value in options.items() if value is not None}
+    click.echo(run_demo(folder, cells, given))

@@ -1,0 +1,79 @@
+"""What the report says of each cluster: its markers, evidence, make-up and flags."""
+
+import json
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from daskclust.api.result import RICH_IN_DOUBLETS, Result
+from daskclust.app.plots import QUALITY, cross_table
+
+ONE_BATCH = 0.9
+HIGH_MITO = 0.2
+MOST_BATCHES = 12  # in a cluster's make-up
+_MARKER_COLUMNS = ["place", "fraction_in", "fraction_out", "log2_fold_change", "auroc"]
+
+
+def describe_groups(
+    result: Result,
+    key: str,
+    labels: pd.Categorical,
+    batches: pd.Categorical | None,
+    markers: pd.DataFrame,
+) -> dict[int, dict[str, Any]]:
+    """By each group's number among the categories."""
+    sizes = np.bincount(labels.codes[labels.codes >= 0], minlength=len(labels.categories))
+    table = pd.DataFrame(
+        {
+            "id": labels.categories,
+            "name": result.names_of(labels),
+            "cells": sizes,
+            "share": sizes / sizes.sum(),
+        }
+    )
+    overall = {}
+    for column in QUALITY.keys() & result.columns.keys():
+        values = pd.Series(result.column(column))
+        grouped, overall[column] = values.groupby(labels.codes), values[labels.codes >= 0].median()
+        table[column] = grouped.mean() if column == "doublet_score" else grouped.median()
+    table["confidence"] = pd.Series(result.confidence).groupby(labels.codes).mean()
+    if key.startswith("cluster") and (evidence := result.cluster_evidence(key)) is not None:
+        table = table.join(evidence.drop(columns="cells"), on="id")
+    groups = json.loads(table[sizes > 0].to_json(orient="index"))
+    makeup = None if batches is None else cross_table(labels, batches)
+    own_markers = {
+        name: rows[_MARKER_COLUMNS].astype(float).round(3)
+        for name, rows in markers.groupby("cluster", observed=True)
+    }
+    for code, group in groups.items():
+        group["flags"] = _flags(group, overall)
+        group["markers"] = (
+            own_markers[group["id"]].to_numpy().tolist() if group["id"] in own_markers else []
+        )
+        if makeup is not None:
+            shares, usual = (
+                makeup.iloc[int(code)].to_numpy() / group["cells"],
+                makeup.sum().to_numpy() / sizes.sum(),
+            )
+            largest = np.argsort(-shares, kind="stable")[
+                : min(MOST_BATCHES, np.count_nonzero(shares))
+            ]
+            group["makeup"] = [[makeup.columns[n], shares[n], usual[n]] for n in largest]
+            if shares[largest[0]] > ONE_BATCH and usual[largest[0]] < ONE_BATCH - 0.1:
+                group["flags"].append(f"mostly one batch: {makeup.columns[largest[0]]}")
+    return {int(code): group for code, group in groups.items()}
+
+
+def _flags(group: dict[str, Any], overall: dict[str, float]) -> list[str]:
+    genes, mito, doublets = (
+        group.get(key) for key in ("detected_genes", "mito_fraction", "doublet_score")
+    )
+    raised = {
+        "low quality: few genes": genes is not None and genes < overall["detected_genes"] / 3,
+        "low quality: mitochondrial": mito is not None
+        and mito > max(HIGH_MITO, 2 * overall["mito_fraction"]),
+        "rich in doublets": doublets is not None and doublets > RICH_IN_DOUBLETS,
+        "no genes set it apart": group.get("supported") is False,
+    }
+    return [flag for flag, is_raised in raised.items() if is_raised]

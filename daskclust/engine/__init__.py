@@ -1,0 +1,1 @@
+"""Where tasks run, the memory budget, the work store and progress."""

@@ -1,0 +1,119 @@
+"""Where a run's tasks go, and how many workers its memory allows."""
+
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from typing import Any
+
+from daskclust.engine.progress import Reporter
+from daskclust.engine.threads import Scheduler, one_blas_thread, threads
+from daskclust.errors import InputError
+
+MB = 10**6
+SMALL_NONZEROS = 60_000_000  # below this, starting processes costs more than it gains
+# On few cores threads keep up for much longer, if reading lets go of the GIL.
+FEW_CORES, SMALL_ON_FEW_CORES = 4, 1_000_000_000
+MOST_THREADS = 8  # beyond this, threads mostly wait for the GIL
+PROCESS_BYTES = 200 * MB
+DEFAULT_SHARE = 0.8
+
+
+@dataclass(frozen=True)
+class Needs:
+    """What a run holds at its peak, besides the interpreter and its libraries."""
+
+    driver: int
+    task: int
+    nonzeros: int
+    held: bool = False  # the matrix is in this process
+    reads_in_parallel: bool = False  # from threads
+    remote: bool = False  # tasks wait for a network, so more of them than cores should run
+
+
+@dataclass(frozen=True)
+class Resources:
+    workers: int | None = None
+    memory: str | int | None = None
+    client: Any = None
+    scheduler: str | None = None
+    wait: float = 120
+
+    def external(self) -> Any:
+        """The caller's Client or scheduler address, if there is one."""
+        if self.client is not None or self.scheduler is not None:
+            return self.client or os.fspath(self.scheduler or "")
+        if "distributed" in sys.modules:
+            distributed = sys.modules["distributed"]
+            with suppress(ValueError):
+                return distributed.Client.current()
+            if hasattr(distributed.worker.thread_state, "execution_state"):  # inside a task
+                return distributed.get_client()
+        return os.environ.get("DASK_SCHEDULER_ADDRESS") or os.environ.get("DASK_SCHEDULER_FILE")
+
+
+@dataclass(frozen=True)
+class Plan:
+    workers: int
+    in_process: bool
+    peak: int
+
+    def __str__(self) -> str:
+        kind = "thread" if self.in_process else "local worker"
+        return f"{self.workers} {kind}{'s' * (self.workers > 1)}, at most {self.peak / 1e9:.1f} GB"
+
+
+def _budget(memory: str | int | None) -> int:
+    from dask.utils import parse_bytes
+
+    if memory is None:
+        from distributed.system import MEMORY_LIMIT
+
+        return int(MEMORY_LIMIT * DEFAULT_SHARE)
+    try:
+        return int(parse_bytes(memory))
+    except ValueError:
+        raise InputError(f"Cannot read the memory budget {memory!r}. Write it like 4GB.") from None
+
+
+def local_plan(resources: Resources, needs: Needs) -> Plan:
+    from dask.system import CPU_COUNT
+
+    budget, wanted = _budget(resources.memory), resources.workers or CPU_COUNT
+    driver = 2 * PROCESS_BYTES + needs.driver
+    if driver + needs.task > budget:
+        raise InputError(
+            f"This run needs about {(driver + needs.task) / 1e9:.2f} GB, but the memory budget is "
+            f"{budget / 1e9:.2f} GB. Raise --memory, or use fewer cells with --where."
+        )
+    processes = min(wanted, (budget - driver) // (PROCESS_BYTES + needs.task))
+    few = wanted <= FEW_CORES and needs.reads_in_parallel
+    small = (
+        needs.nonzeros < (SMALL_ON_FEW_CORES if few else SMALL_NONZEROS)
+        and resources.workers is None
+    )
+    if needs.held or small or processes < 2:
+        count = resources.workers or min(wanted * (1 + needs.remote), MOST_THREADS)
+        count = min(count, (budget - driver) // needs.task)
+        return Plan(count, True, driver + count * needs.task)
+    return Plan(processes, False, driver + processes * (PROCESS_BYTES + needs.task))
+
+
+@contextmanager
+def open_scheduler(resources: Resources, needs: Needs, reporter: Reporter) -> Iterator[Scheduler]:
+    with ExitStack() as stack:
+        stack.enter_context(one_blas_thread)
+        if external := resources.external():
+            from daskclust.engine.cluster import users_cluster
+
+            yield stack.enter_context(users_cluster(external, resources.wait))
+            return
+        plan = local_plan(resources, needs)
+        reporter.note(f"Running on {plan}")
+        if plan.in_process:
+            yield stack.enter_context(threads(plan.workers))
+        else:
+            from daskclust.engine.local import embedded_cluster
+
+            yield stack.enter_context(embedded_cluster(plan.workers))

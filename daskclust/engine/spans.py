@@ -1,0 +1,64 @@
+"""Spans: the cells of one task, which are one row block of the Dask array."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+FEWEST_CELLS, MOST_CELLS = 1000, 8000
+WANTED_SPANS = 64
+MOST_NONZEROS = 2**24
+
+
+@dataclass(frozen=True)
+class Span:
+    """`start` and `stop` are ranks among the chosen cells; the rest place them in the input."""
+
+    number: int
+    start: int
+    stop: int
+    first_row: int
+    end_row: int
+    mask: bytes | None = None  # a bit for each input row, unless all are chosen
+
+    def __len__(self) -> int:
+        return self.stop - self.start
+
+    @property
+    def rows(self) -> np.ndarray:
+        if self.mask is None:
+            return np.arange(self.first_row, self.end_row)
+        return self.first_row + np.flatnonzero(np.unpackbits(np.frombuffer(self.mask, np.uint8)))
+
+    @property
+    def ranks(self) -> slice:
+        return slice(self.start, self.stop)
+
+
+def even_slices(count: int, most: int) -> list[slice]:
+    parts = -(-count // most)
+    edges = [count * n // max(parts, 1) for n in range(parts + 1)]
+    return [slice(low, high) for low, high in zip(edges, edges[1:])]
+
+
+def span_cells(cells: int, genes_per_cell: float) -> int:
+    """Enough spans for a large cluster, each of bounded size. Workers and memory have no say."""
+    wanted = int(np.clip(-(-cells // WANTED_SPANS), FEWEST_CELLS, MOST_CELLS))
+    # In steps, so that an estimate of the depth mostly gives what the exact figure would.
+    fitting = 2 ** int(np.log2(MOST_NONZEROS / max(genes_per_cell, 1)))
+    return min(wanted, fitting)
+
+
+def span_of(number: int, rows: np.ndarray | range, ranks: slice) -> Span:
+    own = rows[ranks]
+    first, end, mask = int(own[0]), int(own[-1]) + 1, None
+    if end - first > len(own):
+        chosen = np.zeros(end - first, bool)
+        chosen[np.subtract(own, first)] = True
+        mask = np.packbits(chosen).tobytes()
+    return Span(number, ranks.start, ranks.stop, first, end, mask)
+
+
+def spans_of(rows: np.ndarray | range, genes_per_cell: float = 0) -> list[Span]:
+    """Even spans of these rising input rows."""
+    slices = even_slices(len(rows), span_cells(len(rows), genes_per_cell))
+    return [span_of(number, rows, ranks) for number, ranks in enumerate(slices)]

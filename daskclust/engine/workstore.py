@@ -1,0 +1,183 @@
+"""Where a run keeps what it has finished, so that tasks can be retried and runs resumed."""
+
+import dataclasses
+import errno
+import functools
+import hashlib
+import io
+import os
+import pickle
+import socket
+import subprocess
+import sys
+import tempfile
+import uuid
+import weakref
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import psutil
+
+from daskclust.engine.location import Location, lacks_credentials, retrying
+from daskclust.errors import InputError
+
+LIVE = "live"  # removed first, so that another run can tell that the rest may be going too
+_PACKED = b"blosc"
+_ARRAY_MAKERS = {
+    ("numpy", "dtype"),
+    ("numpy", "ndarray"),
+    ("numpy._core.multiarray", "_reconstruct"),
+    ("numpy._core.multiarray", "scalar"),
+    ("numpy._core.numeric", "_frombuffer"),
+    ("scipy.sparse._csr", "csr_matrix"),
+}
+_SWEEP = "import shutil, sys; sys.stdin.read(); shutil.rmtree(sys.argv[1], ignore_errors=True)"
+
+
+class _DataUnpickler(pickle.Unpickler):
+    """Loads arrays and our own records only: others may be able to write to the store."""
+
+    def find_class(self, module: str, name: str) -> Any:
+        if (module, name) in _ARRAY_MAKERS:
+            return super().find_class(module, name)
+        if module.startswith("daskclust.") and module.count(".") and "__" not in module:
+            __import__(module)
+            found = getattr(sys.modules[module], name, None)
+            if isinstance(found, type) and dataclasses.is_dataclass(found):
+                return found
+        raise pickle.UnpicklingError(f"{module}.{name} does not belong in a work store")
+
+
+def pack(value: object) -> bytes:
+    """Compressed, for a network."""
+    from numcodecs import blosc
+
+    return bytes(blosc.compress(pickle.dumps(value, 5), b"lz4", 5, blosc.SHUFFLE, typesize=2))
+
+
+def unpack(packed: bytes) -> bytes:
+    from numcodecs import blosc
+
+    return bytes(blosc.decompress(packed))
+
+
+@dataclass(frozen=True)
+class WorkStore:
+    root: Location
+
+    def save(self, key: str, value: object) -> None:
+        pieces = [pickle.dumps(value, 5)] if self.root.is_local else [_PACKED, pack(value)]
+        retrying(lambda: (self.root / key).write(pieces))
+
+    def load(self, key: str) -> Any:
+        content = retrying((self.root / key).read)
+        if content.startswith(_PACKED):
+            content = unpack(content[len(_PACKED) :])
+        return _DataUnpickler(io.BytesIO(content)).load()
+
+    def keys(self, folder: str) -> set[str]:
+        return {f"{folder}/{name}" for name in retrying((self.root / folder).stamps)}
+
+    def remove(self, empty_parent_too: bool = False) -> None:
+        with suppress(OSError):  # a task that was given up on may still be writing
+            if self.root.is_local:
+                (self.root / LIVE).remove()
+            self.root.remove()
+            if empty_parent_too and self.root.is_local:
+                os.rmdir(self.root.parent.url)
+
+
+def write_probe(probe: Location, folder: Location) -> None:
+    try:
+        retrying(lambda: probe.write([b"probe"]))
+    except Exception as error:
+        refusals = PermissionError, FileNotFoundError, NotADirectoryError, FileExistsError
+        too_long = getattr(error, "errno", None) == errno.ENAMETOOLONG
+        if not (isinstance(error, refusals) or lacks_credentials(error) or too_long):
+            raise
+        raise InputError(f"Cannot write to {folder} ({error}). Choose another place.") from None
+
+
+class Lease:
+    """Keeps a work store while anything in this process refers to it.
+
+    It has the name that was asked for, so that a rerun finds it, unless a process on this machine
+    is using that one: neither may remove what the other needs.
+    """
+
+    def __init__(self, folder: Location, name: str, own_folder: bool) -> None:
+        self.store, host = WorkStore(folder / name), socket.gethostname()
+        self._claim = self.store.root / "users" / f"{os.getpid()}-{uuid.uuid4().hex}-{host}"
+        write_probe(self._claim, folder)
+        present = retrying(self.store.root.stamps)
+        users = [key[6:].split("-", 2) for key in present if key.startswith("users/")]
+        self.continues = len(present) > len(users)
+        if sum(user[2:] == [host] and _is_running(int(user[0])) for user in users) > 1:
+            self._claim.remove()
+            self.store, self.continues = WorkStore(folder / f"{name}-{uuid.uuid4().hex[:8]}"), False
+        self.remove = weakref.finalize(self, _remove_own, self.store, own_folder, os.getpid())
+
+    def leave_for_rerun(self) -> None:
+        self.remove.detach()
+        with suppress(Exception):  # the storage may be what failed
+            self._claim.remove()
+
+
+def _is_running(process: int) -> bool:
+    with suppress(psutil.Error):
+        return bool(psutil.Process(process).status() != psutil.STATUS_ZOMBIE)
+    return False
+
+
+def _remove_own(store: WorkStore, own_folder: bool, process: int) -> None:
+    if os.getpid() == process:  # and not a forked child
+        store.remove(own_folder)
+
+
+@functools.cache
+def _swept_folder(inside: str) -> tuple[str, object]:
+    folder = tempfile.mkdtemp("-daskclust", dir=inside)
+    # It waits for its standard input to close, as it does when this process ends in any way.
+    sweeper = subprocess.Popen(
+        [sys.executable, "-IS", "-c", _SWEEP, folder],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        start_new_session=True,
+    )
+    weakref.finalize(sweeper, _remove_own, WorkStore(Location(folder)), False, os.getpid())
+    sweeper.returncode = 0  # it is meant to outlive us, which Popen would warn of
+    return folder, sweeper
+
+
+def temporary_folder() -> Location:
+    """Private, and removed even if this process is killed: it will hold the user's counts."""
+    folder = _swept_folder(tempfile.gettempdir())[0]
+    os.makedirs(folder, 0o700, exist_ok=True)
+    return Location(folder)
+
+
+def digest(*values: object) -> str:
+    """A short name for these values. Arrays count by content, and records by their fields."""
+    hasher = hashlib.sha256()
+
+    def add(value: Any) -> None:
+        if dataclasses.is_dataclass(value):
+            add(
+                [type(value).__name__, *(getattr(value, f.name) for f in dataclasses.fields(value))]
+            )
+        elif isinstance(value, dict):
+            add(list(value.items()))
+        elif isinstance(value, list | tuple):
+            for item in value:
+                add(item)
+        elif isinstance(value, np.ndarray) and value.dtype != object:
+            hasher.update(np.ascontiguousarray(value).data)
+        else:
+            hasher.update(repr(value.tolist() if hasattr(value, "tolist") else value).encode())
+        hasher.update(b"\0")
+
+    add(values)
+    return hasher.hexdigest()[:20]

@@ -1,0 +1,110 @@
+"""The cells of all inputs, with their obs columns."""
+
+import uuid
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from daskclust.engine.location import concurrently
+from daskclust.engine.ranges import ranges
+from daskclust.engine.workstore import digest
+from daskclust.errors import InputError, unknown
+from daskclust.inputs.container import stamp_of
+from daskclust.inputs.formats.detect import open_sources
+from daskclust.inputs.names import CellNames, source_names
+from daskclust.inputs.source import ReadOptions
+from daskclust.inputs.tables import TABLE_ROWS
+
+MOST_CELLS = 100_000_000
+SOURCE = "source"
+
+
+class Cells:
+    """The cells of all inputs, with their obs columns."""
+
+    def __init__(self, data: Any, options: ReadOptions) -> None:
+        self.sources = open_sources(data, options)
+        if not self.sources:
+            raise InputError("No input was given.")
+        paths = [source.location for source in self.sources if source.location]
+        if len(set(paths)) < len(paths):
+            twice = next(path for path in paths if paths.count(path) > 1)
+            raise InputError(f"{twice} is given twice. Name each input once.")
+        labels = source_names([str(source.location or "adata") for source in self.sources])
+        sizes = [source.cells for source in self.sources]
+        self.names = CellNames(tuple(source.obs for source in self.sources), sizes, labels)
+        if len(self) > MOST_CELLS:
+            raise InputError(f"The input has {len(self):,} cells; the limit is {MOST_CELLS:,}.")
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def __str__(self) -> str:
+        return str(self.sources[0]) if len(self.sources) == 1 else "The input"
+
+    @cached_property
+    def _own_columns(self) -> list[str]:
+        return list(dict.fromkeys(key for source in self.sources for key in source.obs.columns))
+
+    @property
+    def source_column(self) -> str | None:
+        if len(self.sources) == 1:
+            return None
+        return f"{SOURCE}_file" if SOURCE in self._own_columns else SOURCE
+
+    @property
+    def columns(self) -> list[str]:
+        return [*self._own_columns, *filter(None, [self.source_column])]
+
+    @cached_property
+    def stamp(self) -> str:
+        """Nothing says whether an object has changed, so no two calls on one are alike."""
+        return digest(
+            [
+                uuid.uuid4().hex if source.format == "AnnData object" else source.stamps
+                for source in self.sources
+            ]
+        )
+
+    def require_unchanged(self) -> None:
+        stamps = {file: stamp for source in self.sources for file, stamp in source.stamps.items()}
+        each: Any = map if all(file.is_local for file in stamps) else concurrently
+        for file, now in zip(stamps, each(stamp_of, stamps)):
+            if now != stamps[file]:
+                raise InputError(
+                    f"{file} was changed while it was being read, so nothing was written. Run "
+                    "again."
+                )
+
+    def source_numbers(self) -> np.ndarray:
+        return np.arange(len(self.sources), dtype=np.int32).repeat(self.names.sizes)
+
+    def column(self, key: str) -> pd.Series:
+        """One column over all cells. Text becomes categorical as it is read, to stay small."""
+        if key == self.source_column:
+            return pd.Series(pd.Categorical.from_codes(self.source_numbers(), self.names.sources))
+        if key not in self._own_columns:
+            raise unknown("obs column", key, self.columns, str(self))
+        chunks = []
+        for source in self.sources:
+            for low, high in ranges(0, source.cells, 4 * TABLE_ROWS):
+                values = source.obs.column(key, low, high) if key in source.obs.columns else None
+                chunk = pd.Series(values, index=range(high - low))
+                chunks.append(chunk if chunk.dtype.kind in "iufb" else chunk.astype("category"))
+        if all(chunk.dtype == chunks[0].dtype for chunk in chunks):
+            return pd.concat(chunks, ignore_index=True)
+        if all(chunk.dtype.kind in "iuf" or chunk.isna().all() for chunk in chunks):
+            return pd.concat([chunk.astype(float) for chunk in chunks], ignore_index=True)
+        return pd.Series(pd.api.types.union_categoricals([as_labels(chunk) for chunk in chunks]))
+
+
+def as_labels(values: Any) -> pd.Categorical:
+    """Any column as text categories; 1.0 and 1 are one label, and empty text is missing."""
+    labels = pd.Categorical(values)
+    whole = [int(x) if isinstance(x, float) and x.is_integer() else x for x in labels.categories]
+    texts = pd.Series([str(x) or None for x in whole], dtype=object)
+    numbers, names = pd.factorize(texts)
+    codes = np.append(numbers, -1).astype(labels.codes.dtype)[labels.codes]
+    return pd.Categorical.from_codes(codes, pd.Index(names, dtype=object))

@@ -1,0 +1,164 @@
+"""HDF5 files and Zarr stores, opened by location so that any process can do it."""
+
+import math
+import warnings
+import zipfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from daskclust.engine.location import Location, is_passing, lacks_credentials
+from daskclust.engine.workstore import digest
+from daskclust.errors import InputError
+
+ZARR_MARKERS = ("zarr.json", ".zgroup")
+# Zarr leaves out chunks of zeros, so only an absent chunk too large to be all zeros is a fault.
+SURELY_NONZERO = {1: (8,), 2: (8, 64)}
+
+
+def stamp_of(location: Location) -> str:
+    """A text that changes when a file, or any file in a folder, does."""
+    with reading(location):
+        if not location.name.endswith((".h5ad", ".h5")) and location.is_folder():
+            return _listed(location)[1]
+        return location.stamp()
+
+
+def _listed(store: Location) -> tuple[dict[str, str] | None, str]:
+    if store.is_on_the_web:  # which has no listing, or one that is slow and says little
+        return None, digest([(store / x).stamp() for x in ZARR_MARKERS if (store / x).exists()])
+    files = store.stamps()
+    # Opening a folder in a file manager must not count as changing it.
+    return files, digest({k: x for k, x in files.items() if not k.endswith(".DS_Store")})
+
+
+@dataclass(frozen=True)
+class Container:
+    location: Location
+    kind: str  # "hdf5", "zarr" or "zip"
+    stamp: str
+    root: str = ""  # the group that is the AnnData
+    metadata: dict[str, bytes] | None = field(default=None, repr=False, compare=False)
+    files: Any = field(default=None, repr=False, compare=False)  # stays in this process
+
+    @classmethod
+    def at(cls, location: Location, kind: str) -> "Container":
+        with reading(location):
+            if kind == "hdf5":
+                return cls(location, kind, location.stamp())
+            if kind == "zip":
+                with zipfile.ZipFile(location.url) as archive:
+                    names = set(archive.namelist())
+                markers = [name for name in names if name.split("/")[-1] in ZARR_MARKERS]
+                root = min((name.rpartition("/")[0] for name in markers), key=len, default="")
+                return cls(location, kind, location.stamp(), root, files=names)
+            files, stamp = _listed(location)
+            if location.is_local:
+                return cls(location, kind, stamp, files=files)
+            from daskclust.inputs.remote import fetch_metadata
+
+            return cls(location, kind, stamp, "", fetch_metadata(location, files), files)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Container, (self.location, self.kind, self.stamp, self.root, self.metadata)
+
+    @contextmanager
+    def open(self) -> Iterator[Any]:
+        """The root group. What fails while it is open is reported as a fault of this file."""
+        with reading(self.location), ExitStack() as stack:
+            yield self._hdf5(stack) if self.kind == "hdf5" else self._zarr(stack)
+
+    def _hdf5(self, stack: ExitStack) -> Any:
+        import h5py
+        import hdf5plugin  # noqa: F401  importing it registers Zstandard, Blosc and the rest
+
+        file: Any = self.location.url
+        if not self.location.is_local:
+            from daskclust.inputs.remote import RemoteFile
+
+            file = RemoteFile(self.location, self.stamp)
+        return stack.enter_context(h5py.File(file, "r"))[self.root or "/"]
+
+    def _zarr(self, stack: ExitStack) -> Any:
+        import zarr
+
+        # Always a store: Zarr would parse a string as a URL.
+        if self.kind == "zip":
+            store = stack.enter_context(zarr.storage.ZipStore(Path(self.location.url), mode="r"))
+        elif self.location.is_local:
+            store = zarr.storage.LocalStore(Path(self.location.url), read_only=True)
+        else:
+            from daskclust.inputs.remote import RemoteStore
+
+            store = RemoteStore(self.location, self.metadata, self.stamp)
+        # Consolidated metadata may be stale, or describe an element that Zarr cannot parse.
+        return zarr.open_group(store, mode="r", path=self.root, use_consolidated=False)
+
+    def holds_itself(self, array: Any) -> bool:
+        """Whether an HDF5 array's bytes can be read by their place in this file."""
+        if array.is_virtual or array.external:
+            return False
+        if self.location.is_local:
+            return bool(array.file.filename == self.location.url)
+        from daskclust.inputs.remote import serves_ranges
+
+        return serves_ranges(self.location, self.stamp)
+
+    def require_whole(self, *arrays: Any) -> None:
+        for array in arrays if self.files is not None else ():
+            chunks = array.shards or array.chunks
+            grid = [math.ceil(size / max(chunk, 1)) for size, chunk in zip(array.shape, chunks)]
+            for index in np.ndindex(*grid):
+                key = f"{array.path}/{array.metadata.encode_chunk_key(index)}"
+                if key in self.files:
+                    continue
+                extent = np.minimum(chunks, np.subtract(array.shape, np.multiply(index, chunks)))
+                if (extent >= SURELY_NONZERO[array.ndim]).all():
+                    raise InputError(
+                        f"{self.location} lacks the chunk {key}, which would read as zeros. Copy "
+                        "the store again or, if that part of a matrix really is all zeros, save "
+                        "it as CSR without stored zeros."
+                    )
+
+
+@contextmanager
+def reading(location: Location) -> Iterator[None]:
+    """Turn a library's complaint about a file into a message that names the file."""
+    try:
+        yield
+    except (InputError, MemoryError):
+        raise
+    except Exception as error:
+        from_storage = getattr(error, "errno", None) is not None or not location.is_local
+        if from_storage and is_passing(error) and "truncated" not in str(error):
+            raise
+        if lacks_credentials(error):
+            advice = "Set them in the environment or, for a public bucket, FSSPEC_S3_ANON=true."
+        elif isinstance(error, PermissionError | FileNotFoundError):
+            advice = "Check that it is there, and that this process may read it."
+        else:
+            advice = "It may be truncated or damaged: copy it or save it again."
+        cause = " ".join(str(error).split()) or type(error).__name__
+        raise InputError(f"Cannot read {location} ({cause}). {advice}") from error
+
+
+def is_group(node: Any) -> bool:
+    return not hasattr(node, "dtype")
+
+
+def child_names(group: Any) -> list[str]:
+    with warnings.catch_warnings(action="ignore"):  # Zarr warns of stray files, such as .DS_Store
+        return sorted(group.keys())
+
+
+def as_text(values: Any) -> np.ndarray:
+    """An object array of str, from any of the ways that files hold strings."""
+    values = np.asarray(values)
+    if values.dtype.kind in "SO":
+        texts = [x.decode(errors="replace") if isinstance(x, bytes) else x for x in values.tolist()]
+        return np.array(texts, dtype=object)
+    return values.astype(str if values.dtype.kind in "iufb" else object).astype(object)

@@ -1,0 +1,96 @@
+"""The expression matrix of all inputs: find each one's counts, and align the genes."""
+
+from typing import Any
+
+import numpy as np
+
+from daskclust.errors import InputError, listing, unknown
+from daskclust.inputs.cells import Cells
+from daskclust.inputs.genes import SHARED, align
+from daskclust.inputs.layers import choose_layer
+from daskclust.inputs.source import ReadOptions
+from daskclust.inputs.stacked import Member, Stacked
+from daskclust.inputs.units import EMBEDDING, NORMALISED
+
+
+def _column_moves(keep: np.ndarray, places: np.ndarray, genes: int) -> np.ndarray | None:
+    columns = np.full(len(keep), -1, np.int32)
+    columns[keep] = places
+    return None if np.array_equal(columns, np.arange(genes)) else columns
+
+
+class Counts:
+    """The expression matrix of all inputs, with its genes."""
+
+    def __init__(self, cells: Cells, options: ReadOptions) -> None:
+        sources, known = cells.sources, list[Any]()
+        self.chosen = [choose_layer(source, options, known) for source in sources]
+        distinct = {id(c.features): (c.features, str(s)) for c, s in zip(self.chosen, sources)}
+        features, owners = zip(*distinct.values())
+        self.var, places = align([own.var for own in features], list(owners))
+        moves = {
+            id(own): _column_moves(own.kept, place, len(self.var))
+            for own, place in zip(features, places)
+        }
+        members = tuple(
+            Member(chosen.layer.matrix, str(source), chosen.units, moves[id(chosen.features)])
+            for source, chosen in zip(sources, self.chosen)
+        )
+        self.matrix = Stacked(members, len(self.var), max(c.genes_per_cell for c in self.chosen))
+        if not self.shared.any():
+            raise InputError("No gene is in all of the inputs. Give them the same gene ids.")
+
+    @property
+    def shared(self) -> np.ndarray:
+        """Which genes every input measured; the others would tell the inputs apart."""
+        if SHARED in self.var:
+            return self.var[SHARED].to_numpy(bool)
+        return np.ones(len(self.var), bool)
+
+    @property
+    def description(self) -> str:
+        return "; ".join(dict.fromkeys(f"{c.name} ({c.units.name})" for c in self.chosen))
+
+    @property
+    def notes(self) -> list[str]:
+        """What the user should know of how the inputs were read."""
+        notes = [note for c in self.chosen for note in (*c.features.notes, c.remark) if note]
+        if not self.shared.all():
+            notes.append(
+                f"The inputs differ in their genes: {self.shared.sum():,} are in all of them, and "
+                f"{(~self.shared).sum():,} are not and will not be compared."
+            )
+        return list(dict.fromkeys(notes))
+
+    @property
+    def are_counts(self) -> bool:
+        return all(chosen.units.are_counts for chosen in self.chosen)
+
+    @property
+    def are_whole(self) -> bool:
+        return all(chosen.units.are_whole for chosen in self.chosen)
+
+    def require_counts(self, purpose: str, or_normalised: bool = True) -> None:
+        for chosen, member in zip(self.chosen, self.matrix.members):
+            if not chosen.units.are_counts or (chosen.units == NORMALISED and not or_normalised):
+                raise InputError(
+                    f"{purpose} needs counts, but {chosen.name} in {member.origin} holds "
+                    f"{chosen.units.name}. Use a file with the counts, or name them with --layer. "
+                    + chosen.remark
+                )
+
+
+def open_embedding(cells: Cells, key: str) -> Stacked:
+    """obsm[key] of all inputs."""
+    layers = []
+    for source in cells.sources:
+        if key not in source.embeddings:
+            raise unknown("obsm entry", key, source.embeddings, str(source))
+        layers.append(source.embeddings[key]())
+    widths = {layer.matrix.shape[1] for layer in layers}
+    if len(widths) > 1:
+        raise InputError(f"obsm[{key!r}] has {listing(widths)} columns in different inputs.")
+    members = [
+        Member(x.matrix, f"obsm[{key!r}] in {s}", EMBEDDING) for x, s in zip(layers, cells.sources)
+    ]
+    return Stacked(tuple(members), *[widths.pop()] * 2)

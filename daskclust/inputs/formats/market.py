@@ -1,0 +1,231 @@
+"""Matrix Market files, with the lists of genes and cells beside them. SciPy parses the numbers."""
+
+import csv
+import functools
+import io
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from daskclust.engine.location import Location
+from daskclust.engine.ranges import ranges
+from daskclust.errors import InputError, listing
+from daskclust.inputs.cleaning import to_clean_csr
+from daskclust.inputs.container import reading
+from daskclust.inputs.formats.layouts import Companions, companions_of
+from daskclust.inputs.genes import are_row_numbers, column_named
+from daskclust.inputs.sheets import open_text
+from daskclust.inputs.source import Layer, Source
+from daskclust.inputs.tables import HeldTable
+
+BLOCK_BYTES = 2**25
+JOB_BYTES = 2**27
+_BLANK_LINES = re.compile(rb"^\s*\n", re.MULTILINE)
+_ID = re.compile(r"([\w.-]+_)?(ENS[A-Z]*G\d|FBgn\d|WBGene\d|AT\dG\d)")
+
+
+@dataclass(frozen=True)
+class MarketMatrix:
+    location: Location
+    shape: tuple[int, int]
+    nonzeros: int
+    header_bytes: int
+    genes_in_rows: bool
+    size: int = 0  # in bytes, if the file is plain and so can be read in parts
+    parts: int = 1  # alevin-fry's spliced, unspliced and ambiguous counts, which are added up
+
+    def jobs(self) -> list[tuple[int, float]]:
+        return [*ranges(self.header_bytes, self.size, JOB_BYTES)] or [(self.header_bytes, np.inf)]
+
+    def probe(self) -> sparse.csr_matrix:
+        block = next(self._blocks(self.header_bytes, self.header_bytes + 2**18), b"")
+        if (fields := len(block.lstrip().partition(b"\n")[0].split())) not in (0, 3):
+            raise InputError(
+                f"{self.location} has {fields} numbers a line, where a row, a column and one count "
+                "should be. Use the folder with the genes' counts."
+            )
+        return self._parse(block)[1]
+
+    def scatter(self, job: tuple[int, float]) -> Iterator[tuple[int, sparse.csr_matrix, int]]:
+        return map(self._parse, self._blocks(*job))
+
+    def require_entries(self, seen: int) -> None:
+        if seen != self.nonzeros:
+            raise InputError(
+                f"{self.location} declares {self.nonzeros:,} entries but holds {seen:,}. "
+                "It may be truncated: copy it again."
+            )
+
+    def _blocks(self, start: int, stop: float) -> Iterator[bytes]:
+        """Whole lines: those that begin in this range of bytes."""
+        with _opened(self.location) as file:
+            if self.size:
+                file.seek(start - 1)
+            else:
+                file.read(start - 1)
+            at = start - 1 + len(file.readline())
+            while at < stop and (block := file.read(int(min(BLOCK_BYTES, stop - at)))):
+                block += b"" if block.endswith(b"\n") else file.readline()
+                at += len(block)
+                yield block
+
+    def _parse(self, block: bytes) -> tuple[int, sparse.csr_matrix, int]:
+        from scipy.io import mmread
+
+        sizes = [self.shape[0], self.shape[1] * self.parts][:: -1 if self.genes_in_rows else 1]
+
+        def entries_of(lines: bytes) -> Any:
+            count = np.count_nonzero(np.frombuffer(lines, "u1") == 10) + (lines[-1:] not in b"\n")
+            header = "%%MatrixMarket matrix coordinate real general\n{} {} {}\n"
+            return mmread(io.BytesIO(header.format(*sizes, count).encode() + lines + b"\n"))
+
+        with reading(self.location):
+            try:
+                entries = entries_of(block)
+            except ValueError:
+                entries = entries_of(_BLANK_LINES.sub(b"", block).rstrip())
+        if entries.nnz == 0:
+            return 0, sparse.csr_matrix((0, self.shape[1]), dtype=np.float32), 0
+        cells, genes = entries.coords[:: -1 if self.genes_in_rows else 1]
+        first, genes = int(cells.min()), genes % self.shape[1] if self.parts > 1 else genes
+        shape = int(cells.max()) + 1 - first, self.shape[1]
+        rows = sparse.csr_matrix((entries.data, (cells - first, genes)), shape)
+        return first, to_clean_csr(rows, self.location), entries.nnz
+
+
+@contextmanager
+def _opened(location: Location) -> Iterator[Any]:
+    with reading(location), location.unpacked() as file:
+        yield file
+
+
+def _text(location: Location) -> str:
+    with open_text(location) as file:
+        return str(file.read()).strip("\n")
+
+
+@functools.lru_cache(4)
+def _table(text: str, name: str, rows: int) -> pd.DataFrame:
+    """A list with `rows` entries, below a header if it has a line more."""
+    lines = text.split("\n")
+    delimiter = "\t" if "\t" in lines[-1] else "," if ".csv" in name or "," in lines[-1] else " "
+    if delimiter in lines[-1] or '"' in lines[-1]:
+        table = pd.DataFrame(csv.reader(lines[-rows:], delimiter=delimiter)).fillna("")
+    else:
+        table = pd.DataFrame(lines[-rows:])
+    if len(lines) > rows:
+        header = next(csv.reader(lines[:1], delimiter=delimiter))
+        table.columns = pd.Index(([""] * table.shape[1] + header)[-table.shape[1] :])
+    if table.shape[1] > 1 and are_row_numbers(table.iloc[:, 0].to_numpy()):
+        table = table.iloc[:, 1:]
+        table = table if len(lines) > rows else table.set_axis(range(table.shape[1]), axis=1)
+    return table
+
+
+def _indexed(table: pd.DataFrame, *titles: str) -> pd.DataFrame:
+    key = column_named(table, titles)
+    return table.set_index(table.columns[0] if key is None else key).rename_axis(None)
+
+
+@functools.lru_cache(4)
+def _genes(text: str, name: str, rows: int) -> pd.DataFrame:
+    var = _indexed(_table(text, name, rows), "geneid")
+    if 1 in var and _ID.match(str(var[1].iloc[0])) and not _ID.match(var.index[0]):
+        return var[[1]].rename(columns={1: "gene_ids"})
+    var = var.rename(columns={1: "gene_symbols", 2: "feature_types"})
+    return var[[name for name in var if isinstance(name, str) and name]]
+
+
+@dataclass(frozen=True)
+class Barcodes:
+    """Read when asked for: an unfiltered sample has millions."""
+
+    location: Location
+    columns: tuple[str, ...] = ()
+
+    def names(self, start: int, stop: int) -> np.ndarray:
+        return np.array(_text(self.location).split("\n", stop)[start:stop], object)
+
+    def column(self, key: str, start: int, stop: int) -> Any:
+        raise KeyError(key)
+
+
+def _cells(location: Location, text: str, rows: int) -> Any:
+    if text.count("\n") + 1 == rows and not re.search(r'[\t, "]', text):
+        return Barcodes(location)
+    table = _indexed(_table(text, location.name, rows), "bcwells", "barcode", "cell", "cellid")
+    table = table[[name for name in table if isinstance(name, str) and name]]
+    numbers = table.apply(pd.to_numeric, errors="coerce")
+    return HeldTable(table.assign(**numbers.loc[:, numbers.notna().all()]))
+
+
+def _header(location: Location) -> tuple[int, int, int, int]:
+    """Rows, columns, entries, and where the entries begin."""
+    with _opened(location) as file:
+        banner = file.readline()
+        words, at = banner.lower().split(), len(banner)
+        if b"coordinate" not in words or b"general" not in words or b"pattern" in words:
+            raise InputError(
+                f"{location} is not a general Matrix Market file of coordinates. Write it from a "
+                "sparse matrix of counts, with symmetry 'general'."
+            )
+        for line in file:
+            at += len(line)
+            if line.strip() and not line.startswith(b"%"):
+                break
+        rows, columns, entries = map(int, line.split())
+    return rows, columns, entries, at
+
+
+def _orient(files: Companions, listed: tuple[int, int], sizes: tuple[int, int]) -> bool | None:
+    """Whether genes are in rows, as the lists' lengths show; each may have a header line."""
+    for headers in (0, 0), (1, 1), (0, 1), (1, 0):
+        genes, cells = np.subtract(listed, headers)
+        if sizes in ((genes, cells), (cells, genes)):
+            return files.genes_in_rows if genes == cells else sizes == (genes, cells)
+    return None
+
+
+def open_market(location: Location, siblings: list[str] | None = None) -> Source:
+    files = companions_of(location, siblings)
+    rows, columns, entries, header_bytes = _header(location)
+    gene_text, cell_text = _text(files.genes), _text(files.cells)
+    listed = gene_text.count("\n") + 1, cell_text.count("\n") + 1
+    in_rows = _orient(files, listed, (rows, columns))
+    genes, cells = (rows, columns) if in_rows else (columns, rows)
+    # One line more is a header only if it is unlike the lines below it.
+    shapes = [
+        [re.sub(r"[ACGT]{6,}|\d+", "0", line)[:4] for line in text.split("\n", 2)[:2]]
+        for text, lines, size in zip((gene_text, cell_text), listed, (genes, cells))
+        if lines > size
+    ]
+    if in_rows is None or any(first == second for first, second in shapes):
+        raise InputError(
+            f"{location} is {rows:,} by {columns:,}, but {listing([files.genes.name])} lists "
+            f"{listed[0]:,} genes and {listing([files.cells.name])} {listed[1]:,} cells. They must "
+            "come from one run."
+        )
+    var, parts, notes = _genes(gene_text, files.genes.name, genes), 1, []
+    if files.symbols and len(symbols := _text(files.symbols).split("\n")) == genes:
+        var = var.assign(gene_symbols=symbols)
+    if "gene_bc_matrices" in location.parent.parent.name:
+        var = var.assign(genome=location.parent.name)
+    third = var.index[: genes // 3]
+    if genes % 3 == 0 and var.index[genes // 3 :].equals((third + "-U").append(third + "-A")):
+        var, parts = var[: genes // 3], 3
+        notes.append("Each gene's spliced, unspliced and ambiguous counts are added up.")
+    stamps = {file: file.stamp() for file in (location, files.genes, files.cells)}
+    size = (
+        int(stamps[location].split()[0])
+        if location.is_local and location.name.endswith(".mtx")
+        else 0
+    )
+    matrix = MarketMatrix(location, (cells, len(var)), entries, header_bytes, in_rows, size, parts)
+    obs, layers = _cells(files.cells, cell_text, cells), {"X": lambda: Layer(matrix, var)}
+    return Source(location, f"{files.tool} matrix", cells, obs, layers, {}, stamps, tuple(notes))

@@ -1,0 +1,163 @@
+"""Genes' ids and symbols, and the one rule by which two lists of genes are matched."""
+
+import fnmatch
+import os
+import re
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+import pandas as pd
+
+from daskclust.engine.location import Location
+from daskclust.errors import InputError, listing
+from daskclust.inputs.sheets import read_lines
+
+SHARED = "in_all_inputs"
+# As CELLxGENE, scanpy, DropletUtils, Seurat, loompy, Parse, kb-python and biomaRt name them.
+SYMBOL_COLUMNS = (
+    "featurename", "genesymbols", "genesymbol", "symbol", "symbols", "genename", "genenames",
+    "geneshortname", "externalgenename", "hgncsymbol", "mgisymbol", "gene", "genes", "features",
+    "name", "index",
+)  # fmt: skip
+ID_COLUMNS = (
+    "geneids", "geneid", "featureid", "ensemblid", "ensemblids", "ensemblgeneid", "ensembl",
+    "accession", "id",
+)  # fmt: skip
+_VERSION = re.compile(r"(?<=\d{6})\.\d+(?=(_PAR_Y)?$)")
+
+
+def column_named(var: pd.DataFrame, candidates: Iterable[str]) -> str | None:
+    """The first of these that `var` has, whatever its case and punctuation."""
+    plain = {re.sub(r"[\W_]", "", str(name)).lower(): name for name in var.columns[::-1]}
+    return next((plain[name] for name in candidates if name in plain), None)
+
+
+def name_columns(var: pd.DataFrame) -> list[str]:
+    found = (column_named(var, kind) for kind in (ID_COLUMNS, SYMBOL_COLUMNS))
+    return [name for name in found if name is not None]
+
+
+def are_row_numbers(names: Sequence[object] | np.ndarray | pd.Index) -> bool:
+    first = str(names[0]) if len(names) else ""
+    return first in ("0", "1") and all(str(x) == str(n) for n, x in enumerate(names, int(first)))
+
+
+def _names(var: pd.DataFrame, *kinds: tuple[str, ...]) -> np.ndarray:
+    """A column of the first kind, filled in from the index; row numbers are a last resort."""
+    index = var.index.astype(str).to_numpy(object)
+    for kind in kinds if are_row_numbers(index) else kinds[:1]:
+        column = column_named(var, kind)
+        if column is not None and var[column].dtype.kind != "b":
+            values = var[column].astype(object)
+            names = np.where(values.isna() | values.isin(["", "NA"]), index, values.astype(str))
+            if not are_row_numbers(names):
+                return names
+    return index
+
+
+def gene_symbols(var: pd.DataFrame) -> np.ndarray:
+    return _names(var, SYMBOL_COLUMNS, ID_COLUMNS)
+
+
+def gene_ids(var: pd.DataFrame) -> np.ndarray:
+    return _names(var, ID_COLUMNS, SYMBOL_COLUMNS)
+
+
+def are_mitochondrial(var: pd.DataFrame) -> np.ndarray:
+    return np.array([name.lower().startswith(("mt-", "mt:")) for name in gene_symbols(var)], bool)
+
+
+def _keys(names: np.ndarray) -> pd.Index:
+    """Without versions, and distinct: the second copy of a name pairs with the second copy."""
+    keys = pd.Series([_VERSION.sub("", name) if "." in name else name for name in names], dtype="O")
+    if keys.is_unique:
+        return pd.Index(keys)
+    return pd.Index(keys + keys.groupby(keys).cumcount().map(lambda n: "\0" * n))
+
+
+def match_genes(wanted: pd.DataFrame, among: pd.DataFrame, ignore_case: bool = False) -> np.ndarray:
+    """Where each wanted gene stands, by id without its version and then by symbol; or -1."""
+    places, taken = np.full(len(wanted), -1), np.zeros(len(among) + 1, bool)
+    steps = [(gene_ids(wanted), gene_ids(among)), (gene_symbols(wanted), gene_symbols(among))]
+    if are_row_numbers(steps[0][0]) != are_row_numbers(steps[0][1]):
+        return places
+    steps.append(
+        (wanted.index.astype(str).to_numpy(object), among.index.astype(str).to_numpy(object))
+    )
+    if are_row_numbers(steps[-1][0]) or are_row_numbers(steps[-1][1]):
+        steps.pop()
+    if ignore_case:
+        mine, theirs = (np.array([name.upper() for name in names], object) for names in steps[1])
+        steps.append((mine, theirs))
+    for mine, theirs in steps:
+        left, free = np.flatnonzero(places < 0), np.flatnonzero(~taken[:-1])
+        places[left] = np.append(free, -1)[_keys(theirs[free]).get_indexer(_keys(mine[left]))]
+        taken[places] = True
+    return places
+
+
+def find_genes(var: pd.DataFrame, names: Iterable[object]) -> np.ndarray:
+    """Where each name that a user typed stands in `var`, in any case; -1 where it does not."""
+    numbers, distinct = pd.factorize(np.array([str(name) for name in names], object))
+    places = var.index.astype(str).drop_duplicates().get_indexer(distinct)
+    if not var.index.is_unique or not are_row_numbers(var.index) or (places < 0).any():
+        places = match_genes(pd.DataFrame(index=distinct), var, ignore_case=True)
+    return places[numbers]
+
+
+def genes_matching(var: pd.DataFrame, patterns: Iterable[str], option: str) -> np.ndarray:
+    """The genes that any of these names: a symbol or id, a pattern such as RP[LS]*, or a file."""
+    chosen, names = np.zeros(len(var), bool), (gene_symbols(var), gene_ids(var), var.index)
+    for given in patterns:
+        is_file = os.path.isfile(given) or not Location.of(given).is_local
+        entries = read_lines(Location.of(given)) if is_file else given.split(",")
+        places, found = find_genes(var, entries), np.zeros(len(var), bool)
+        found[places[places >= 0]] = True
+        if wild := [fnmatch.translate(x.strip()) for x in entries if re.search(r"[*?[]", x)]:
+            pattern = re.compile("|".join(wild), re.IGNORECASE)
+            for kind in names:
+                found |= np.array([bool(pattern.match(str(name))) for name in kind])
+        if not found.any():
+            raise InputError(
+                f"{option} {given!r} matches no gene. Give names, a pattern such as 'MT-*', or a "
+                f"file with one a line. The genes are like {listing(names[0][:3])}."
+            )
+        chosen |= found
+    return chosen
+
+
+def align(tables: list[pd.DataFrame], sources: list[str]) -> tuple[pd.DataFrame, list[np.ndarray]]:
+    """Every gene of any input, and where each input's genes stand among them."""
+    places, parts = [np.arange(len(tables[0]))], [tables[0]]
+    if len(tables) == 1:
+        return tables[0], places
+
+    def names_of(table: pd.DataFrame) -> pd.DataFrame:
+        return pd.DataFrame({"id": gene_ids(table), "symbol": gene_symbols(table)}, table.index)
+
+    known = names_of(tables[0])
+    for table, source in zip(tables[1:], sources[1:]):
+        found, first = match_genes(table, known), tables[0]
+        unnamed = are_row_numbers(gene_ids(table)) and len(table) != len(first)
+        if unnamed or 20 * np.count_nonzero(found >= 0) < min(len(table), len(first)):
+            raise InputError(
+                f"{source} ({listing(table.index[:3])}) and {sources[0]} "
+                f"({listing(first.index[:3])}) share too few genes by name. Give them the same "
+                "kind of gene ids or symbols."
+            )
+        if (new := found < 0).any():
+            found[new] = len(known) + np.arange(new.sum())
+            known = pd.concat([known, names_of(table)[new]])
+            parts.append(table[new])
+        places.append(found)
+    var = pd.concat(parts, join="inner").drop(columns=SHARED, errors="ignore")
+    for column, names in ("gene_ids", gene_ids), ("gene_symbols", gene_symbols):
+        own = known["id" if names is gene_ids else "symbol"].to_numpy()
+        if (names(var) != own).any():  # the inputs keep them in columns of different names
+            var[column] = own
+    inputs = np.zeros(len(var), int)
+    for table, place in zip(tables, places):
+        inputs[place] += table[SHARED].to_numpy(bool) if SHARED in table else 1
+    if (inputs < len(tables)).any():
+        var[SHARED] = inputs == len(tables)
+    return var, places

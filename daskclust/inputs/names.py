@@ -1,0 +1,60 @@
+"""The names of the cells of all inputs, read a range at a time."""
+
+import os
+from collections import Counter
+from dataclasses import dataclass
+
+import numpy as np
+
+from daskclust.engine.ranges import overlaps
+from daskclust.inputs.tables import HeldTable, Table
+
+
+@dataclass(frozen=True)
+class CellNames:
+    """Names across inputs. Several inputs repeat barcodes, so each adds its own name."""
+
+    tables: tuple[Table, ...]
+    sizes: list[int]
+    sources: list[str]
+    dtype = np.dtype(object)
+
+    @property
+    def is_local(self) -> bool:
+        return any(isinstance(table, HeldTable) for table in self.tables)
+
+    def __len__(self) -> int:
+        return sum(self.sizes)
+
+    @property
+    def shape(self) -> tuple[int]:
+        return (len(self),)
+
+    def read(self, start: int, stop: int, plain: bool = False) -> np.ndarray:
+        chunks, is_one = [np.empty(0, object)], plain or len(self.tables) == 1
+        for index, low, high in overlaps(self.sizes, start, stop):
+            names = self.tables[index].names(low, high)
+            chunks.append(names if is_one else names + f"-{self.sources[index]}")
+        return np.concatenate(chunks)
+
+
+def source_names(paths: list[str]) -> list[str]:
+    """Short, distinct names: the parts of the paths that tell them apart."""
+    parts = [path.replace(os.sep, "/").split("/") for path in paths]
+    shared_start = len(os.path.commonprefix([p[:-1] for p in parts]))
+    parts = [p[shared_start:] for p in parts]
+    shared_end = len(os.path.commonprefix([p[:0:-1] for p in parts]))
+    names = ["/".join(p[: len(p) - shared_end]) for p in parts]
+    if not shared_end:
+        names = [os.path.splitext(name.removesuffix(".gz"))[0] for name in names]
+    counts = Counter(names)
+    return [name if counts[name] == 1 else f"{name}-{i}" for i, name in enumerate(names)]
+
+
+@dataclass(frozen=True)
+class NumberedNames:
+    shape: tuple[int]
+    dtype, is_local = np.dtype(object), False
+
+    def read(self, start: int, stop: int) -> np.ndarray:
+        return np.array([f"cell{number}" for number in range(start, stop)], object)

@@ -1,0 +1,49 @@
+"""What one input holds, whatever its format."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from daskclust.engine.location import Location
+from daskclust.inputs.matrix import Matrix
+from daskclust.inputs.tables import Table
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    layer: str | None = None
+    genome: str | None = None
+    genes_in: str | None = None
+    all_features: bool = False
+    drop_features: tuple[str, ...] = ()
+    modality: str | None = None
+    units: str | None = None
+
+
+@dataclass(frozen=True)
+class Layer:
+    """One matrix of an input, with its genes."""
+
+    matrix: Matrix
+    var: "pd.DataFrame"
+    log_base: float | None = None
+
+
+@dataclass(frozen=True)
+class Source:
+    """Layers and embeddings are opened on demand, so that an unused one never stops a run."""
+
+    location: Location | None
+    format: str
+    cells: int
+    obs: Table
+    layers: dict[str, Callable[[], Layer]]
+    embeddings: dict[str, Callable[[], Layer]] = field(default_factory=dict)
+    stamps: dict[Location, str] = field(default_factory=dict)  # of its files, when it was opened
+    notes: tuple[str, ...] = ()
+
+    def __str__(self) -> str:
+        return str(self.location or "the AnnData")

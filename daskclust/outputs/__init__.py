@@ -1,0 +1,1 @@
+"""Publishing results, stores, references and tables: whole, or not at all."""

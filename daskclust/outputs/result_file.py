@@ -1,0 +1,155 @@
+"""Read back a RESULT, of any format so far."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from daskclust.engine.location import Location
+from daskclust.engine.percell import Held, Labelled, PerCell
+from daskclust.errors import InputError
+from daskclust.inputs.container import Container, as_text, child_names, is_group
+from daskclust.inputs.formats.anndata import read_frame, table_length
+from daskclust.inputs.tables import StoredTable
+from daskclust.outputs.kinds import container_at
+
+# 2 added evidence, `qc`, `label` and UMAP. It takes nothing from 1, which opens as it is.
+FORMAT_VERSION = 2
+EMBEDDING, MEMBERSHIPS, TSNE, UMAP = "X_daskclust", "X_membership", "X_tsne", "X_umap"  # in obsm
+
+
+def identity_of(location: Location) -> str:
+    """A text that changes when the result is replaced."""
+    try:
+        is_store = location.is_folder() if location.is_local else location.name.endswith(".zarr")
+        if not is_store:
+            return location.stamp()
+        marker = location / ".zattrs"
+        return (
+            marker if not location.is_local or marker.exists() else location / "zarr.json"
+        ).stamp()
+    except FileNotFoundError:
+        return ""
+
+
+@dataclass(frozen=True)
+class StoredRows:
+    """An array of a result, which refuses to be read once the result has been replaced."""
+
+    container: Container | Location  # a location is opened when it is first read
+    identity: str
+    path: str
+    shape: tuple[int, ...]
+    dtype: np.dtype
+    is_local = False
+
+    @property
+    def location(self) -> Location:
+        return self.container if isinstance(self.container, Location) else self.container.location
+
+    def require_unchanged(self) -> None:
+        if identity_of(self.location) != self.identity:
+            raise InputError(
+                f"{self.location} has been replaced or removed since this result was opened. Open "
+                "it again with read_result."
+            )
+
+    @contextmanager
+    def _array(self) -> Iterator[Any]:
+        try:
+            if isinstance(self.container, Location):
+                object.__setattr__(self, "container", container_at(self.container))
+            with self.container.open() as root:  # type: ignore[union-attr]
+                yield root[self.path]["values"] if is_group(root[self.path]) else root[self.path]
+        finally:
+            self.require_unchanged()
+
+    def read(self, start: int, stop: int) -> np.ndarray:
+        with self._array() as array:
+            values = np.asarray(array[start:stop])
+        return as_text(values) if self.dtype.kind == "O" else values
+
+    def chunk_files(self, shape: tuple[int, ...], dtype: np.dtype) -> list[Location]:
+        """Its chunks, if they are all there and as `Draft` would write them; otherwise none."""
+        with self._array() as array:
+            codecs = [getattr(x, "codec_id", "") for x in getattr(array, "compressors", ())]
+            if (
+                codecs != ["blosc"]
+                or (array.chunks, self.dtype) != (shape, dtype)
+                or array.order != "C"
+            ):
+                return []
+            if [x.codec_id for x in array.filters or ()] != ["vlen-utf8"] * (dtype.kind == "O"):
+                return []
+            tail, count = ".0" * (len(shape) - 1), -(-self.shape[0] // shape[0])
+            names = [f"{array.path}/{number}{tail}" for number in range(count)]
+        files = self.container.files or ()  # type: ignore[union-attr]
+        return [self.location / name for name in names] if all(x in files for x in names) else []
+
+
+@dataclass(frozen=True)
+class StoredResult:
+    names: PerCell
+    stored: dict[str, PerCell]
+    var: pd.DataFrame
+    obsm: dict[str, PerCell]
+    uns: dict[str, Any]
+
+
+def _read_mapping(node: Any) -> Any:
+    if is_group(node):
+        return {name: _read_mapping(node[name]) for name in child_names(node)}
+    values = np.asarray(node[()])
+    if values.dtype.kind in "SOUT":
+        values = as_text(values.ravel()).reshape(values.shape)
+    return values.item() if values.ndim == 0 else values
+
+
+def is_result(location: Location) -> bool:
+    if not location.name.endswith((".zarr", ".h5ad")) or not location.exists():
+        return False
+    try:
+        with container_at(location).open() as root:
+            has_x = "X" in root and root["X"].attrs.get("encoding-type") != "null"
+            return "uns/daskclust" in root and not has_x
+    except InputError:
+        return False
+
+
+def read_stored_result(location: Location) -> StoredResult:
+    if not location.is_on_the_web and not location.exists():
+        raise InputError(f"The result {location} does not exist. Check the path.")
+    identity, container = identity_of(location), container_at(location)
+    with container.open() as root:
+        if "uns/daskclust" not in root:
+            raise InputError(f"{location} is not a result of `daskclust cluster`, `qc` or `map`.")
+        uns = _read_mapping(root["uns/daskclust"])
+        if uns["format_version"] > FORMAT_VERSION:
+            raise InputError(f"{location} is from daskclust {uns['version']}. Upgrade to read it.")
+        obs, var = (StoredTable.of_anndata(container, root, name) for name in ("obs", "var"))
+        cells, genes = table_length(root, obs), table_length(root, var)
+
+        def rows(path: str) -> StoredRows:
+            array = root[path]
+            return StoredRows(container, identity, path, array.shape, np.dtype(array.dtype))
+
+        def column(key: str) -> PerCell:
+            node = root[path := f"obs/{key}"]
+            if not is_group(node) and node.dtype.kind in "iufb":
+                return rows(path)
+            if is_group(node) and "codes" in node and not node.attrs.get("ordered"):
+                names = node["categories"]
+                if not is_group(names) and names.dtype.kind not in "iufb":
+                    return Labelled(rows(f"{path}/codes"), tuple(as_text(names[:])))
+            return Held(obs.column(key, 0, cells))
+
+        columns = {key: column(key) for key in obs.columns}
+        arrays = child_names(root["obsm"]) if "obsm" in root else []
+        obsm: dict[str, PerCell] = {
+            name: rows(f"obsm/{name}") for name in arrays if not is_group(root[f"obsm/{name}"])
+        }
+    names = StoredRows(container, identity, f"obs/{obs.index}", (cells,), np.dtype(object))
+    return StoredResult(names, columns, read_frame(var, genes), obsm, uns)

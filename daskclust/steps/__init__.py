@@ -1,1 +1,0 @@
-"""What one task computes, how partial results combine, and how to finish."""
