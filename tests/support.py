@@ -100,12 +100,15 @@ def files_in(folder):
 def run_examples(page):
     """Every Python block, and every `daskclust` line of a shell block. Returns how many ran."""
     ran, names = 0, {}
-    for language, block in re.findall(r"```(sh|python)\n(.*?)```", page.read_text("utf-8"), re.S):
-        if language == "python":
+    for language, block in re.findall(
+        r"```(sh|python|csv \S+)\n(.*?)```", page.read_text("utf-8"), re.S
+    ):
+        if language.startswith("csv"):
+            Path(language.split()[1]).write_text(block)
+        elif language == "python":
             exec(block, names)
             ran += 1
-            continue
-        for line in block.replace("\\\n", " ").splitlines():
+        for line in block.replace("\\\n", " ").splitlines() if language == "sh" else ():
             if line.startswith("daskclust ") and not line.startswith("daskclust demo"):
                 succeeds(*shlex.split(line, comments=True)[1:])
                 ran += 1

@@ -1,11 +1,12 @@
 """The manual's examples run, and its links lead somewhere."""
 
 import re
-import shutil
 from pathlib import Path
 
+import anndata as ad
 import pytest
-from support import real, run_examples
+from support import among_droplets, labelled, run_examples
+from test_formats import write_tenx_folder
 
 import daskclust as dc
 from daskclust.app.cli import commands
@@ -17,21 +18,42 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 @pytest.fixture(autouse=True)
 def small_maps(monkeypatch):
     monkeypatch.setattr("daskclust.analyses.layouts.passes.TSNE_CELLS", 300)
+    monkeypatch.setattr("daskclust.analyses.layouts.passes.UMAP_CELLS", 300)
+
+
+MARKERS = {"T": "CD3D CD3E CD2", "type 3": "MS4A1 CD79A CD79B", "type 4": "LYZ S100A8 FCGR3A"}
+
+
+def blood(data):
+    """Two samples, with the true T cells in obs["is_t"]."""
+    if data == "real":
+        samples = [labelled(f"kang_{name}")[::3].copy() for name in ("ctrl", "stim")]
+        return [(x, x.obs["label"].str.contains(r"\bT\b").to_numpy()) for x in samples]
+    atlas = dc.simulate(2400, genes=600, types=6)
+    atlas.obs["cell_type"] = (
+        atlas.obs["cell_type"].astype(str).str.replace("type [012]", "T", regex=True)
+    )
+    best = dc.markers(atlas, groupby="cell_type", rank_by="specificity", top=3)
+    names = {
+        old: new
+        for kind, genes in MARKERS.items()
+        for old, new in zip(best["gene"][best["cluster"] == kind], genes.split())
+    }
+    atlas.var_names = [names.get(name, name) for name in atlas.var_names]
+    return [(x, (x.obs["cell_type"] == "T").to_numpy()) for x in (atlas[:1200], atlas[1200:])]
 
 
 @pytest.mark.parametrize("data", ["simulated", "real"])
 def test_the_tutorial(data):
-    atlas = dc.simulate(2400, genes=600, types=9)
-    for name, rows in ("kang_ctrl.h5ad", slice(1200)), ("kang_stim.h5ad", slice(1200, None)):
-        if data == "real":
-            shutil.copyfile(real(f"labelled/{name}"), name)
-        else:
-            atlas[rows].write_h5ad(name)
-    assert run_examples(ROOT / "docs/tutorial.md") == 10
-    assert (
-        dc.read_result("t_cells.zarr").labels.notna().sum()
-        == dc.read_result("clusters.zarr").labels.isin(["1", "2", "5", "8"]).sum()
-    )
+    t_cells = set()
+    Path("samples").mkdir()
+    for name, (cells, is_t) in zip(("ctrl", "stim"), blood(data)):
+        write_tenx_folder(raw := among_droplets(cells, 8000), Path("samples", name))
+        t_cells |= {f"{barcode}-{name}" for barcode in raw.obs_names[: len(is_t)][is_t]}
+    assert run_examples(ROOT / "docs/tutorial.md") == 22
+    obs = ad.read_h5ad("atlas.h5ad").obs
+    assert (obs["cell_type"].str.startswith("T.") == obs.index.isin(t_cells)).mean() > 0.9
+    assert "B cell" in set(obs["cell_type"]) and set(obs["condition"]) == {"control", "interferon"}
 
 
 @pytest.mark.parametrize("page", ["README.md", "docs/reference.md"])

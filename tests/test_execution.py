@@ -57,7 +57,9 @@ def test_every_cell_of_the_dask_array_goes_through_the_ensemble_on_a_worker(
     client.run(record_ensembles)
     result = dc.cluster(ad.AnnData(opened.X, opened.obs, opened.var), client=client, **options)
     seen = pd.DataFrame(client.run(record_ensembles)).sum(axis=1)
-    assert seen.to_dict() == {"hclust": 5 * 2400, "wmetac": 2400}
+    assert (
+        seen["hclust"] == 5 * seen["wmetac"] and 2400 <= seen["wmetac"] < 3000
+    )  # misfits go twice
     assert result.obs.equals(dc.cluster(atlas_path, **options).obs)
 
 
@@ -268,3 +270,73 @@ def test_the_tree_of_sums_is_the_same_for_any_number_of_threads():
             return Run(scheduler, Reporter()).reduce("all", Sum, [(n,) for n in range(203)])
 
     assert tree(1) == tree(3) == tree(40)
+
+
+def test_tasks_are_named_for_their_stage(atlas_path):
+    from dask.callbacks import Callback
+
+    names = set()
+    with Callback(pretask=lambda key, *_: names.add(str(key[0]).rpartition("-")[0])):
+        dc.cluster(atlas_path)
+    assert {"measuring-cells-and-genes", "clustering-blocks", "labelling-cells"} <= names
+
+
+def test_an_adaptive_cluster_starts_from_no_workers(atlas_path, clustered):
+    from distributed import Client, LocalCluster
+
+    loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    with LocalCluster(n_workers=0, threads_per_worker=1, **loopback) as cluster:
+        cluster.adapt(minimum=0, maximum=1, interval="100ms")
+        with Client(cluster, set_as_default=False) as client:
+            assert list(dc.cluster(atlas_path, client=client).labels) == list(clustered.labels)
+
+
+def test_calls_from_inside_every_worker_thread(client, atlas_path, clustered):
+    futures = client.map(lambda _: list(dc.cluster(atlas_path).labels), range(2), pure=False)
+    assert [future.result(120) for future in futures] == [list(clustered.labels)] * 2
+
+
+def test_an_asynchronous_client_is_told_what_to_do(client, atlas_path):
+    import asyncio
+
+    from distributed import Client
+
+    async def call():
+        async with Client(client.scheduler.address, asynchronous=True, set_as_default=False) as own:
+            dc.cluster(atlas_path, client=own)
+
+    with pytest.raises(dc.InputError, match="to_thread"):
+        asyncio.run(call())
+
+
+def test_open_files_serve_as_inputs(atlas, clustered):
+    import h5py
+
+    atlas.write_h5ad("in.h5ad")
+    with h5py.File("in.h5ad") as file:
+        lazy = ad.AnnData(ad.io.sparse_dataset(file["X"]), atlas.obs, atlas.var)
+        assert list(dc.cluster(lazy).labels) == list(clustered.labels)
+    assert list(dc.cluster(ad.read_h5ad("in.h5ad", backed="r+"), workers=2).labels) == list(
+        clustered.labels
+    )
+
+
+@pytest.mark.parametrize("name", ["in.h5ad", "in.zarr", "in.csv"])
+def test_a_web_server_without_listings_or_ranges(small, name):
+    import http.server
+    import threading
+
+    pytest.importorskip("aiohttp")
+
+    class Plain(http.server.SimpleHTTPRequestHandler):
+        def list_directory(self, path):
+            self.send_error(404)
+
+    small.write_h5ad("in.h5ad")
+    small.write_zarr("in.zarr")
+    small.to_df().to_csv("in.csv")
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Plain) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        labels = dc.cluster(f"http://127.0.0.1:{server.server_port}/{name}").labels
+        server.shutdown()
+    assert list(labels) == list(dc.cluster(small).labels)

@@ -31,6 +31,8 @@ def test_specificity_is_cosg(small):
     )
     table = dc.markers(small, groupby="cell_type", rank_by="specificity")
     found = table.pivot(index="cluster", columns="gene", values="specificity")[small.var_names]
+    shares = ideal.T @ (logged > 0) / ideal.sum(axis=0)[:, None]
+    found = found / np.minimum(shares / 0.1, 1).clip(1e-9) ** 2
     np.testing.assert_allclose(
         found, 2 * cosines**3 / (cosines**2 + (cosines**2).sum(axis=0)).clip(1e-30), atol=0.01
     )

@@ -8,13 +8,14 @@ from typing import Any, ParamSpec
 
 import matplotlib
 import numpy as np
-from matplotlib import colormaps, figure, patheffects
+from matplotlib import colormaps, figure
 from matplotlib.colors import hsv_to_rgb
 
 P = ParamSpec("P")
 LONGEST_NAME = 28
 MISSING = 0.85, 0.85, 0.85
 _GRID = 160  # squares across a map, in which labels are placed
+_BACKING = {"boxstyle": "round,pad=0.08", "facecolor": "white", "linewidth": 0, "alpha": 0.7}
 _STYLE: Any = {
     "text.parse_math": False,
     "font.size": 9,
@@ -107,7 +108,6 @@ def name_islands(
     np.add.at(hidden, tuple(squares.T), 1 / sizes[codes])  # the share of a cluster in each square
     font = float(np.clip(45 / np.sqrt(np.count_nonzero(sizes)), 5, 11))
     scale, (x, y) = font / 72 / inches * _GRID, np.indices(hidden.shape)
-    halo = [patheffects.withStroke(linewidth=font / 5, foreground="white")]
     for code in np.argsort(sizes, kind="stable")[np.count_nonzero(sizes == 0) :]:
         own = squares[codes == code]
         middle = own[np.abs(own - np.median(own, axis=0)).sum(axis=1).argmin()]
@@ -127,7 +127,7 @@ def name_islands(
             corner + (np.array(square) + 0.5) * side / _GRID for square in (middle, (i, j))
         )
         axes.annotate(
-            names[code], at, place, ha="center", va="center", size=font, path_effects=halo,
-            arrowprops=line if away[i, j] > box[1] else None, bbox={"pad": 0, "alpha": 0},
+            names[code], at, place, ha="center", va="center", size=font,
+            arrowprops=line if away[i, j] > box[1] else None, bbox=_BACKING,
         )  # fmt: skip
     axes.set(xlim=(corner[0], corner[0] + side), ylim=(corner[1], corner[1] + side))

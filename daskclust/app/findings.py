@@ -35,7 +35,10 @@ def describe_groups(
     overall = {}
     for column in QUALITY.keys() & result.columns.keys():
         values = pd.Series(result.column(column))
-        grouped, overall[column] = values.groupby(labels.codes), values[labels.codes >= 0].median()
+        grouped, overall[column] = (
+            values.groupby(labels.codes),
+            values[labels.codes >= 0].dropna().median(),
+        )
         table[column] = grouped.mean() if column == "doublet_score" else grouped.median()
     table["confidence"] = pd.Series(result.confidence).groupby(labels.codes).mean()
     if key.startswith("cluster") and (evidence := result.cluster_evidence(key)) is not None:

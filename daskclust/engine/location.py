@@ -222,7 +222,10 @@ class Location:
         firsts = [n for n in range(len(starts)) if n == 0 or starts[n] - stops[n - 1] > NEAR_BYTES]
         groups = list(zip(firsts, [*firsts[1:], len(starts)]))
         chunks = concurrently(
-            lambda group: self.fs.cat_file(self.path, starts[group[0]], stops[group[1] - 1]), groups
+            lambda group: self.fs.cat_file(
+                self.path, start=starts[group[0]], end=stops[group[1] - 1]
+            ),
+            groups,
         )
         for (low, high), chunk in zip(groups, chunks):
             found += [

@@ -63,6 +63,8 @@ def fetch_metadata(store: Location, files: dict[str, str] | None) -> dict[str, b
         found["zarr.json"] = json.loads(third)
     else:
         return None
+    for about in found.values():  # Zarr would take each inner group to be empty
+        about.pop("consolidated_metadata", None)
     return {key: json.dumps(about).encode() for key, about in found.items()}
 
 
@@ -91,7 +93,8 @@ class RemoteStore(Store):
             bounds = None, None
         try:
             return fetch_once(
-                (file, self._stamp, bounds), lambda: file.fs.cat_file(file.path, *bounds)
+                (file, self._stamp, bounds),
+                lambda: file.fs.cat_file(file.path, start=bounds[0], end=bounds[1]),
             )
         except FileNotFoundError:
             if file.is_on_the_web and {"data", "indices"} & set(key.split("/")):

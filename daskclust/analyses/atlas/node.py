@@ -44,9 +44,10 @@ class Node:
 
 
 def _clarity(scores: np.ndarray, is_own: np.ndarray) -> np.ndarray:
-    """1 where a rival is twice as far, squared. On the sphere that is 1 less twice the score."""
+    """1 where a rival is three times as far, squared. On the sphere that is 1 less twice the
+    score."""
     own, rival = (np.where(chosen, scores, -9).max(axis=1) for chosen in (is_own, ~is_own))
-    return (4 * (own - rival) / (1 - 2 * rival).clip(1e-6)).clip(0, 1)
+    return (3 * (own - rival) / (1 - 2 * rival).clip(1e-6)).clip(0, 1)
 
 
 @dataclass(frozen=True)

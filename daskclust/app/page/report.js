@@ -86,12 +86,10 @@ async function colouring() {
 function labelsOf(cells, values, categories) {
   const members = new Map();
   for (const cell of cells) if (values[cell] >= 0) members.get(values[cell])?.push(cell) ?? members.set(values[cell], [cell]);
-  const places = [...members].map(([code, some]) => [categories[code], median(pick(x, some)), pick(y, some).sort()[Math.floor(0.97 * some.length)]]);
-  return {
-    type: "scatter", mode: "text", hoverinfo: "skip", textposition: "top center", cliponaxis: false,
-    textfont: {size: members.size > 50 ? 9 : 12, color: "#1d2329", shadow: "0 0 2px #fff, 0 0 2px #fff"},
-    text: places.map(place => forPlotly(place[0].slice(0, 28))), x: places.map(place => place[1]), y: places.map(place => place[2]),
-  };
+  return [...members].map(([code, some]) => ({
+    text: forPlotly(categories[code].slice(0, 28)), showarrow: false, yanchor: "bottom", borderpad: 0, bgcolor: "#ffffffa0",
+    x: median(pick(x, some)), y: pick(y, some).sort()[Math.floor(0.9 * some.length)], font: {size: members.size > 50 ? 9 : 12, color: "#000"},
+  }));
 }
 
 async function draw() {
@@ -117,13 +115,14 @@ async function draw() {
     hoverinfo: "text", text: some.map(cell => titles[own[cell]]), customdata: some.map(cell => own[cell]),
   });
   const traces = [points(others, {size, color: GREY}), points(cells, {...marker, color: pick(values, cells)})];
-  if (labelled) traces.push(labelsOf(cells, values, categories));
-  else if (chosen.size) traces.push(labelsOf(cells.filter(cell => chosen.has(own[cell])), own, data.columns[0].categories));
+  const annotations = labelled
+    ? labelsOf(cells, values, categories)
+    : labelsOf(cells.filter(cell => chosen.has(own[cell])), own, data.columns[0].categories);
   const listed = categories && !labelled ? [...new Set(values)].sort((a, b) => a - b).slice(0, 200) : [];
   byId("legend").replaceChildren(...listed.map(code => make("span", {}, dot(colourOf(code)), categories[code] ?? "(missing)")));
   await Plotly.react("map", traces, {
     margin: {l: 0, r: 0, t: 0, b: 0}, showlegend: false, dragmode: "pan", hovermode: "closest", uirevision: "kept",
-    xaxis: {visible: false}, yaxis: {visible: false, scaleanchor: "x"},
+    annotations, xaxis: {visible: false}, yaxis: {visible: false, scaleanchor: "x"},
   }, {
     scrollZoom: true, responsive: true, displaylogo: false, modeBarButtons: [["zoom2d", "pan2d", "autoScale2d", "toImage"]],
     toImageButtonOptions: {filename: "map", scale: 3},
