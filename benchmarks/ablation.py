@@ -1,4 +1,4 @@
-"""What each step of the default method adds, by taking it away; and a leave-one-out check."""
+"""What each step of the default method adds, by taking it away."""
 
 import argparse
 from contextlib import ExitStack
@@ -12,26 +12,30 @@ from accuracy import score
 from measure import show
 
 import daskclust.api.cluster  # noqa: F401  so that the modules below can be patched
+from daskclust.maths.rows import k_means
+
+
+def k_means_blocks(rows, projections, share=0):
+    labels = k_means(rows, max(len(rows) // 10, 2), np.random.default_rng(0))
+    return labels, np.tile(labels, (len(projections), 1))
+
+
+def k_means_candidates(rows, misfit, projections, rng):
+    return k_means(rows, int(np.clip(len(rows) // 8, 2, 30)), rng)
+
 
 ABLATIONS = {
     "nothing": {},
-    "the ensemble (one projection)": {"steps.atlas.wmetac": lambda votes, count: (votes[0], None)},
-    "depth in gene selection": {"steps.selection.depth_heterogeneity": lambda *_: 0},
-    "fading and whitening": {
-        "steps.embed.signal_weights": lambda variances, _: np.ones(len(variances))
+    "the tree of lineages": {
+        "analyses.atlas.node.lineages_of": lambda types, links: np.zeros(types.max() + 1, int)
     },
-    "whitening": {"maths.embedding.WHITENING": 0},
-    "reassigning cells": {
-        "steps.atlas.reassign": lambda rows, labels, _: np.unique(labels, return_inverse=True)[1]
+    "states by their markers": {"analyses.atlas.settings.STATE_MARKERS": np.inf},
+    "the search for rare types": {"analyses.atlas.settings.FEWEST_RARE_CELLS": 10**9},
+    "SHARP's blocks (k-means in their place)": {
+        "analyses.atlas.passes.cluster_blocks": k_means_blocks,
+        "analyses.atlas.rare.find_candidates": k_means_candidates,
     },
-    "communities": {"maths.joining.communities": lambda graph, labels: labels},
-    "joining": {
-        "maths.joining.join_into_types": lambda scores, graph, labels: np.arange(labels.max() + 1)
-    },
-    "the one-population test": {"maths.joining.ONE_POPULATION": 1e-9},
-    "splitting": {"steps.split.ROUNDS": 0},
 }
-THRESHOLDS = (0.53, 0.59, 0.65, 0.71, 0.77)
 
 
 def scores(sets: dict[str, ad.AnnData], patches: dict[str, object], seeds: int) -> pd.DataFrame:
@@ -61,14 +65,3 @@ if __name__ == "__main__":
                 f"{s} {k}": x for (s, k), x in scores(others, patches, 1).stack().items()
             }
     show(pd.DataFrame(table).T.rename_axis("without"))
-
-    tried = {t: scores(sets, {"maths.joining.DISTINCT": t}, arguments.seeds) for t in THRESHOLDS}
-    show(pd.DataFrame({t: found.mean() for t, found in tried.items()}).T.rename_axis("threshold"))
-    held_out = [
-        max(tried.values(), key=lambda found: found.drop(name)[["ari", "f1"]].mean().sum()).loc[
-            name
-        ]  # noqa: B023
-        for name in sets
-    ]
-    print("Each set, with the threshold chosen on the others:")
-    show(pd.DataFrame(held_out).agg(["mean"]))

@@ -1,10 +1,12 @@
 """Accuracy beside the peers over several seeds, on a folder of .h5ad files with obs["label"].
 
-Peers run at their defaults; for them a seed is another order of the cells.
+Peers run at their default resolution of 1, and at the single one that is best for them over all the
+sets. For them a seed is another order of the cells.
 """
 
 import argparse
 import itertools
+import os
 import subprocess
 from pathlib import Path
 
@@ -15,6 +17,8 @@ from measure import WORK, accuracy, peer, show
 from sklearn.metrics import adjusted_rand_score, roc_auc_score
 
 import daskclust as dc
+
+RESOLUTIONS = 0.1, 0.2, 0.3, 0.5, 0.7, 1.0, 1.5
 
 
 def truth_of(adata: ad.AnnData) -> np.ndarray:
@@ -60,17 +64,29 @@ def theirs(sets: dict[str, ad.AnnData], peers: list[str], seeds: int) -> pd.Data
         shuffled = shuffled[:, shuffled.X.getnnz(axis=0) >= 3].copy()
         shuffled.write_h5ad(path := folder / f"{name}-{seed}.h5ad")
         runs[path] = name, truth_of(shuffled)
+    os.environ["RESOLUTIONS"] = " ".join(map(str, RESOLUTIONS))
     for tool in peers:
         files = [(path, path.with_suffix(f".{tool}.npy")) for path in runs]
         subprocess.run(
             [*peer(tool), tool, *itertools.chain(*files)], stdout=subprocess.DEVNULL, check=True
         )
         for path, labels in files:
-            if labels.exists():
+            for resolution, found in zip(RESOLUTIONS, np.load(labels) if labels.exists() else ()):
                 rows.append(
-                    {"set": runs[path][0], "tool": tool, **accuracy(runs[path][1], np.load(labels))}
+                    {
+                        "set": runs[path][0],
+                        "tool": tool,
+                        "resolution": resolution,
+                        **accuracy(runs[path][1], found),
+                    }
                 )
-    return pd.DataFrame(rows).pivot_table(["ari", "f1"], "set", "tool")
+    table = pd.DataFrame(rows)
+    means = table.groupby(["tool", "resolution"])[["ari", "f1"]].mean()
+    show(means.unstack("tool"))
+    best = means.sum(axis=1).groupby("tool").idxmax()
+    return table[table.set_index(["tool", "resolution"]).index.isin(best)].pivot_table(
+        ["ari", "f1"], "set", ["tool", "resolution"]
+    )
 
 
 if __name__ == "__main__":

@@ -9,6 +9,7 @@ import importlib
 import json
 import math
 import multiprocessing
+import re
 import subprocess
 import sys
 import time
@@ -28,7 +29,7 @@ CASES = {
     "sharp": ("cluster INPUT --method sharp -o o.zarr", "scanpy"),
     "scec": ("cluster INPUT --method scec -o o.zarr", "scanpy"),
     "scec --impute": ("cluster INPUT --method scec --impute -o o.zarr", "scanpy"),
-    "cut": ("cut r.zarr --resolution 2 -o o.zarr", "scanpy_leiden"),
+    "cut": ("cut r.zarr --resolution 2 -o o.zarr", ONE_READ),
     "genes": ("genes INPUT -o o.csv", "scanpy_genes"),
     "genes --groupby": ("genes INPUT --groupby label -o o.csv", "scanpy_genes"),
     "genes --permutations": ("genes INPUT --groupby label --permutations 1000 -o o.csv", ONE_READ),
@@ -41,8 +42,14 @@ CASES = {
         "scanpy_ingest",
     ),
     "reference": ("reference INPUT --labels label -o o.npz", ONE_READ),
-    "tsne": ("tsne r.zarr -o o.zarr", "scanpy_tsne"),
-    "report": ("report INPUT --result r.zarr -o o.html", "scanpy_report"),
+    "tsne": ("tsne r.zarr -o o.zarr", ONE_READ),
+    "umap": ("umap r.zarr -o o.zarr", ONE_READ),
+    "qc": ("qc INPUT --sample batch --doublet-rate 0.05 -o o.zarr", ONE_READ),
+    "label": ("label r.zarr --from cluster -o o.zarr", ONE_READ),
+    "export": ("export r.zarr -o o.csv", ONE_READ),
+    "proportions": ("proportions INPUT --groupby label --sample batch -o o.csv", ONE_READ),
+    "plot dots": ("plot dots INPUT --result r.zarr --genes gene1,gene2 -o o.png", ONE_READ),
+    "report": ("report INPUT --result r.zarr -o o.html", ONE_READ),
     "convert": ("convert INPUT -o o.zarr", "scanpy_convert"),
     "oversample": ("oversample INPUT --cells TWICE -o o.zarr", "scanpy_oversample"),
     "info": ("info INPUT", ONE_READ),
@@ -72,7 +79,10 @@ def words_of(case: str, path: Path, cells: int) -> list[str]:
     known = {"INPUT": input_of(path), "TWICE": str(2 * cells)}
     if not path.suffix:  # sample folders have no obs but the one that names them
         known |= {"label": "source", "batch": "source"}
-    words = [str(WORK / w) if "." in w else known.get(w, w) for w in CASES[case][0].split()]
+    words = [
+        str(WORK / w) if re.fullmatch(r"[a-z]\.\w+", w) else known.get(w, w)
+        for w in CASES[case][0].split()
+    ]
     return [*words, "--quiet"]
 
 

@@ -1,9 +1,10 @@
 """The peers' own recipes, at their defaults. Run by the other scripts, in each peer's environment.
 
 Usage: peers.py RECIPE INPUT OUTPUT.npy [INPUT OUTPUT.npy ...]
+With RESOLUTIONS set, as in "0.5 1", a clustering recipe saves a row of labels for each.
 """
 
-import io
+import os
 import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -11,6 +12,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 GENES = 2000
+RESOLUTIONS = [float(word) for word in os.environ.get("RESOLUTIONS", "1").split()]
 
 
 def load(path: str):
@@ -36,7 +38,8 @@ def brisc(path: str):
 
     data = SingleCell(path, num_threads=-1).skip_qc()
     data = data.hvg(num_genes=min(GENES, len(data.var))).normalize()
-    return data.pca().neighbors().shared_neighbors().cluster().obs["cluster"].to_numpy()
+    data = data.pca().neighbors().shared_neighbors()
+    return [data.cluster(resolution=r).obs["cluster"].to_numpy() for r in RESOLUTIONS]
 
 
 def crest(path: str):
@@ -49,8 +52,7 @@ def crest(path: str):
     pp.scale(data, max_value=10)
     tl.pca(data, n_comps=50)
     pp.neighbors(data, n_neighbors=15)
-    tl.leiden(data)
-    return data.obs["leiden"]
+    return [(tl.leiden(data, resolution=r), np.array(data.obs["leiden"]))[1] for r in RESOLUTIONS]
 
 
 def scranpy(path: str):
@@ -62,7 +64,7 @@ def scranpy(path: str):
     residuals = scran.model_gene_variances(logged)["statistics"]["residual"]
     variable = logged[scran.choose_highly_variable_genes(residuals, top=GENES), :]
     graph = scran.build_snn_graph(scran.run_pca(variable)["components"])
-    return scran.cluster_graph(graph)["membership"]
+    return [scran.cluster_graph(graph, multilevel_resolution=r)["membership"] for r in RESOLUTIONS]
 
 
 def _logged(path: str):
@@ -95,8 +97,10 @@ def _embedded(path: str):
 
 def scanpy(path: str):
     sc, data = _linked(path)
-    sc.tl.leiden(data, flavor="igraph", n_iterations=2)
-    return data.obs["leiden"]
+    options = {"flavor": "igraph", "n_iterations": 2}
+    return [
+        (sc.tl.leiden(data, r, **options), np.array(data.obs["leiden"]))[1] for r in RESOLUTIONS
+    ]
 
 
 def scanpy_leiden(path: str):
@@ -106,12 +110,6 @@ def scanpy_leiden(path: str):
     return data.obs["leiden"]
 
 
-def scanpy_tsne(path: str):
-    sc, data = _embedded(path)
-    sc.tl.tsne(data, use_rep="X_given", n_jobs=-1)
-    return [data.n_obs]
-
-
 def scanpy_ingest(path: str):
     sc, data = _linked(path)
     query = data.copy()
@@ -119,20 +117,7 @@ def scanpy_ingest(path: str):
     return query.obs["label"]
 
 
-def scanpy_report(path: str):
-    """Markers, a map, and fewer pictures than daskclust draws."""
-    sc, data = _logged(path)
-    sc.tl.rank_genes_groups(data, "label", method="wilcoxon")
-    sc.tl.tsne(data, use_rep="X_given" if "X_given" in data.obsm else None, n_jobs=-1)
-    for draw in sc.pl.rank_genes_groups_dotplot, sc.pl.rank_genes_groups_matrixplot:
-        draw(data, n_genes=3, dendrogram=False, return_fig=True).savefig(io.BytesIO())
-    sc.pl.tsne(data, color="label", return_fig=True).savefig(io.BytesIO())
-    return [data.n_obs]
-
-
 def scanpy_convert(path: str):
-    import scanpy  # noqa: F401  as its users would, to read the file
-
     with TemporaryDirectory(dir=Path(sys.argv[-1]).parent) as folder:
         load(path).write_zarr(f"{folder}/counts.zarr")
     return [0]
@@ -177,11 +162,7 @@ def illico_markers(path: str):
 if __name__ == "__main__":
     for source, target in zip(sys.argv[2::2], sys.argv[3::2]):
         try:
-            np.save(
-                target,
-                np.unique(
-                    np.asarray(globals()[sys.argv[1]](source)).astype(str), return_inverse=True
-                )[1],
-            )
+            found = np.asarray(globals()[sys.argv[1]](source)).astype(str)
+            np.save(target, np.unique(found, return_inverse=True)[1].reshape(found.shape))
         except (ValueError, RuntimeError) as error:
             print(f"{sys.argv[1]} failed on {Path(source).name}: {error}"[:200], file=sys.stderr)

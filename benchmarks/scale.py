@@ -1,6 +1,6 @@
-"""Time and memory as one file is oversampled to more and more cells, with a plot.
+"""Time and memory as one file is oversampled, and thinned so that no cell is a copy.
 
-Each store is converted counts, about 4 kB a cell, and is removed after its runs.
+Each store takes up to 4 kB a cell, and is removed after its runs.
 """
 
 import argparse
@@ -12,11 +12,9 @@ from contextlib import ExitStack
 from dataclasses import asdict
 from pathlib import Path
 
-import pandas as pd
-from matplotlib.figure import Figure
-from measure import DASKCLUST, WORK, accuracy, column, measure, show, warm
+from measure import DASKCLUST, WORK, accuracy, column, measure, remove, show, warm
 
-SIZES = [10_000, 100_000, 1_000_000, 10_000_000]
+SIZES = [1_000_000, 10_000_000]
 CACHED_CELLS = 2_000_000  # larger stores are left to come from the disk
 
 
@@ -38,29 +36,35 @@ def run(store: Path, cells: int, name: str, *options: object) -> dict[str, objec
     traced = sys.executable, Path(__file__).with_name("traced.py"), trace
     cost = measure(*traced, "cluster", store, "-o", result, "--overwrite", "--quiet", *options)
     scores = accuracy(column(store, "label"), column(result, "cluster"))
-    shutil.rmtree(result)
     row = {"cells": cells, "run": name, **asdict(cost), **scores, **json.loads(trace.read_text())}
     print(row, flush=True)
     return row
 
 
-def plot(table: pd.DataFrame, path: Path) -> None:
-    figure = Figure(figsize=(8, 3), layout="constrained")
-    for axes, name, label in zip(
-        figure.subplots(1, 2), ("seconds", "peak_gb"), ("seconds", "peak GB")
+def run_the_rest(cells: int) -> None:
+    (names := WORK / "names.csv").write_text("cluster,name\n0,first\n")
+    for command, output in (
+        (("label", "--names", names), "named.zarr"),
+        (("export",), "cells.csv"),
+        (("umap",), "map.zarr"),
     ):
-        axes.plot(table["cells"], table[name], "o-")
-        axes.set(xscale="log", xlabel="cells", ylabel=label)
-    figure.axes[0].set_yscale("log")
-    figure.axes[1].set_ylim(0)
-    figure.savefig(path, dpi=100)
+        cost = measure(
+            *DASKCLUST,
+            command[0],
+            WORK / "scaled.zarr",
+            *command[1:],
+            "-o",
+            WORK / output,
+            "--quiet",
+        )
+        print(cells, command[0], cost, flush=True)
+        remove(WORK / output)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("file", type=Path, help='an input with obs["label"]')
     parser.add_argument("--sizes", type=int, nargs="+", default=SIZES)
-    parser.add_argument("--plot", type=Path, default=WORK / "scale.png")
     arguments = parser.parse_args()
     rows, store = [], WORK / "oversampled.zarr"
     for cells in arguments.sizes:
@@ -70,18 +74,15 @@ if __name__ == "__main__":
             arguments.file,
             "--cells",
             cells,
+            "--thin",
+            0.9,
             "-o",
             store,
             "--overwrite",
             "--quiet",
         )
         print(f"oversample to {cells:,}: {made}", flush=True)
-        rows.append(run(store, cells, "local", "--memory", "4GB"))
-        if cells == 1_000_000:
-            rows.append(run(store, cells, "1 worker", "--workers", 1))
-        if cells == max(arguments.sizes):
-            with ExitStack() as stack:
-                rows.append(run(store, cells, "scheduler", "--scheduler", start_cluster(stack, 2)))
+        rows.append(run(store, cells, "2 workers", "--workers", 2))
         shutil.rmtree(store)
+        run_the_rest(cells)
     show(rows)
-    plot(pd.DataFrame(rows).query("run == 'local'"), arguments.plot)

@@ -15,7 +15,7 @@ if __name__ == "__main__":
     peers = {name: peer(name) for name in arguments.peers}
     result, labels = WORK / "result.zarr", WORK / "labels.npy"
     measure(
-        *DASKCLUST, "demo", "--cells", 500, "-o", WORK / "demo", "--quiet"
+        *DASKCLUST, "demo", "--cells", 500, "-o", WORK / "demo", "--overwrite", "--quiet"
     )  # compiles the kernels
     for path in arguments.files:
         truth, rows = column(path, "label"), []
@@ -30,6 +30,6 @@ if __name__ == "__main__":
             warm(path)
             remove(labels)
             cost = measure(*command, name, path, labels)
-            rows.append({"tool": name, **asdict(cost), **accuracy(truth, np.load(labels))})
+            rows.append({"tool": name, **asdict(cost), **accuracy(truth, np.load(labels)[0])})
         print(f"{path.name}: {len(truth):,} cells")
         show(rows)

@@ -190,3 +190,27 @@ def test_the_query_lands_in_the_atlas_and_is_used_with_it():
     both = {"data": ["known.h5ad", "query.h5ad"], "result": [atlas, mapped]}
     assert dc.pseudobulk(**both, groupby="cluster").obs["n_cells"].sum() == 4000
     dc.report(**both, output="report.html")
+    both["result"] = [dc.label(atlas, names={"0": "T"}, column="name"), mapped]
+    sizes = dc.pseudobulk(**both, groupby="name").obs["n_cells"]
+    assert sizes["T"] == (atlas.labels == "0").sum() + (mapped.labels == "0").sum()
+    for other in atlas.cut(k=3), dc.cluster("known.h5ad", seed=1):
+        with pytest.raises(dc.InputError, match="another clustering"):
+            dc.pseudobulk(both["data"], result=[other, mapped], groupby="cluster")
+
+
+def test_an_atlas_and_a_sample_share_labels_that_came_from_the_input():
+    known, query = shifted_pair()
+    truth = [*known.obs["cell_type"], *query.obs.pop("cell_type")]
+    atlas = dc.tsne(dc.cluster(known))
+    results = [
+        atlas,
+        dc.map_to_reference(
+            query, reference=known, result=atlas, labels="cell_type", batch="donor"
+        ),
+    ]
+    bulk = dc.pseudobulk([known, query], result=results, groupby="mapped_label")
+    assert bulk.obs["n_cells"]["type 0"] == pytest.approx(truth.count("type 0"), rel=0.02)
+    assert (
+        len(dc.plot("map", [known, query], result=results).axes[0].collections[0].get_offsets())
+        == 4000
+    )

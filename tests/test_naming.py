@@ -132,3 +132,67 @@ def test_one_sample_of_several_is_annotated_and_all_are_converted(atlas):
     dc.convert(["a.h5ad", "b.h5ad"], "atlas.h5ad", result=result)
     whole = ad.read_h5ad("atlas.h5ad")
     assert (whole.X != atlas.X).nnz == 0 and list(whole.obs["cluster"]) == list(result.labels)
+
+
+def test_naming_again_keeps_earlier_work(atlas, clustered):
+    named = clustered
+    for names in {"0": "T"}, {"1": "B"}, {"1": "B cell"}:
+        named = dc.label(named, names=names)
+    assert list(named.obs["cell_type"]) == [
+        {"0": "T", "1": "B cell"}.get(x, x) for x in clustered.labels
+    ]
+    split = dc.label(named, sub={"T": dc.cluster(atlas, where=clustered.labels == "0", k=2)})
+    again = dc.label(split, names={"0": "", "2": "NK"})
+    assert {"T.0", "T.1", "B cell", "NK"} <= set(again.obs["cell_type"])
+    with pytest.raises(dc.InputError, match="subdivided"):
+        dc.label(split, names={"0": "T"})
+
+
+def test_tables_that_the_user_corrected_are_not_replaced(atlas, clustered):
+    options = {
+        "result": clustered,
+        "marker_sets": {"a": ["gene1"]},
+        "output": "names.csv",
+        "overwrite": True,
+    }
+    writers = {
+        "names.csv": lambda: dc.suggest(atlas, **options),
+        "cells.csv": lambda: dc.export(clustered, "cells.csv", overwrite=True),
+    }
+    for name, write in writers.items():
+        write()
+        write()
+        pd.read_csv(name).assign(name="mine").to_csv(name, index=False)
+        with pytest.raises(dc.InputError, match="edited"):
+            write()
+
+
+def test_a_mask_is_matched_by_name_and_idle_options_are_refused(clustered):
+    table = dc.export(clustered, where=(clustered.obs["cluster"] == "2").sort_index())
+    assert set(table["cluster"]) == {"2"}
+    with pytest.raises(dc.InputError, match="--min-genes"):
+        dc.export(clustered, min_genes=5)
+
+
+def test_suggested_names_go_to_the_clustering_that_they_were_made_for(atlas, clustered):
+    coarse, sub = (
+        clustered.obs["cluster_coarse"],
+        dc.cluster(atlas, where=clustered.labels.codes > 2),
+    )
+    for key, options, expected in [
+        (coarse, {}, coarse == "0"),
+        (sub, {"sub": {"T": sub}}, sub.labels == "0"),
+    ]:
+        names = dc.suggest(atlas, groupby=key, marker_sets={"a": ["gene1"]}).assign(name="")
+        names.loc[0, "name"] = "mine"
+        assert (
+            (dc.label(clustered, names=names, **options).obs["cell_type"] == "mine") == expected
+        ).all()
+    with pytest.raises(dc.InputError, match="--from"):
+        dc.label(clustered, names=names)
+
+
+def test_a_marker_that_two_genes_are_called_is_refused(small):
+    small.var["symbol"] = ["CD3D", "CD3D", *small.var_names[2:]]
+    with pytest.raises(dc.InputError, match="gene0"):
+        dc.suggest(small, groupby="cell_type", marker_sets={"T": ["CD3D"]})

@@ -145,3 +145,15 @@ def test_proportions(small):
     np.testing.assert_allclose(
         table.pivot(index="donor", columns="cell_type", values="share"), expected
     )
+
+
+def test_a_sheet_may_be_a_data_frame(small):
+    sheet = pd.DataFrame({"donor": small.obs["donor"].cat.categories, "arm": list("abab")})
+    assert list(dc.pseudobulk(small, obs=sheet, groupby="donor").obs["arm"]) == list("abab")
+
+
+def test_a_sheet_may_have_two_keys(small):
+    sheet = small.obs.drop_duplicates().reset_index(drop=True)
+    sheet["number"] = range(len(sheet))
+    expected = small.obs.merge(sheet, how="left")["number"]
+    assert list(dc.open(small, obs=sheet).obs["number"]) == list(expected)

@@ -269,3 +269,14 @@ def test_a_long_outage_in_the_block_stage_is_reported_and_resumed(
     assert (code, "Traceback" in said, "Input/output" in said) == (1, False, True)
     assert "Continuing" in succeeds("cluster", atlas_path, "-o", "r.zarr")
     assert list(dc.read_result("r.zarr").labels) == list(clustered.labels)
+
+
+def test_annotate_refuses_other_cells_with_the_same_names(clustered):
+    with pytest.raises(dc.InputError, match="other counts"):
+        clustered.annotate(dc.simulate(2400, genes=600, seed=9))
+
+
+def test_an_atlas_to_pass_on_names_no_folders(small, tmp_path):
+    dc.save_reference(small, "ref.npz", labels="cell_type")
+    dc.convert(small, "atlas.h5ad", result=dc.map_to_reference(small, reference="ref.npz"))
+    assert tmp_path.name.encode() not in Path("atlas.h5ad").read_bytes()

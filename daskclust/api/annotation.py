@@ -5,7 +5,9 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
+from daskclust.analyses.provenance import FEWEST_TO_CORRELATE, have_same_cells
 from daskclust.errors import InputError, listing, unknown
 from daskclust.outputs.result_file import MEMBERSHIPS, TSNE
 
@@ -87,6 +89,28 @@ def _rows_of_one_sample(obs: pd.DataFrame, adata: Any, source: str | None) -> np
     return next(iter(whole.values()), np.full(len(names), -1))
 
 
+def _require_same_counts(
+    adata: Any, obs: pd.DataFrame, var: pd.DataFrame, rows: np.ndarray
+) -> None:
+    """Names such as 0, 1, 2 match any cells. A sparse X keeps its zeros through scanpy's steps."""
+    has_genes = len(var) and var.index.isin(adata.var_names).mean() > 0.5
+    if (
+        not has_genes
+        or adata.isbacked
+        or "detected_genes" not in obs
+        or not sparse.issparse(adata.X)
+    ):
+        return
+    pair = np.array([np.diff(adata.X.tocsr().indptr), obs["detected_genes"].to_numpy()[rows]])
+    if (pair := pair[:, pair[1] > 0]).shape[1] >= FEWEST_TO_CORRELATE and not have_same_cells(
+        *pair
+    ):
+        raise InputError(
+            "The AnnData has the result's cell names, but other counts: the result was made from "
+            "other cells, or from these in another order."
+        )
+
+
 def add_result(
     adata: Any,
     prefix: str,
@@ -104,6 +128,7 @@ def add_result(
             f"The result has no single cell named {listing(adata.obs_names[rows < 0][:3])}. "
             f"Its names are like {listing(obs.index[:3])}: give the AnnData's cells the same."
         )
+    _require_same_counts(adata, obs, var, rows)
     if adata.is_view:
         adata.obs = adata.obs.copy()  # which makes it an AnnData of its own, as any write does
     fields = _Fields(adata, prefix)

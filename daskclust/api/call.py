@@ -15,12 +15,13 @@ from daskclust.analyses.provenance import require_same_cells
 from daskclust.analyses.qc.calling import find_empty_droplets, looks_unfiltered
 from daskclust.analyses.survey import Filter, Survey, SurveySettings, survey
 from daskclust.api.keys import Keys, Rows, at_rows
-from daskclust.api.options import Options, Path, Settings, as_list
+from daskclust.api.options import RUNNING, Options, Path, Settings, as_list
 from daskclust.api.result import Result
 from daskclust.engine.location import Location
 from daskclust.engine.plan import Needs, open_scheduler
 from daskclust.engine.preflight import require_inputs, require_store
 from daskclust.engine.progress import Reporter
+from daskclust.engine.ranges import ranges
 from daskclust.engine.run import Blocks, Run
 from daskclust.engine.spans import spans_of
 from daskclust.engine.threads import Scheduler
@@ -70,6 +71,7 @@ class Call:
     Args:
         data: The count data, unless the function works from a result alone.
         reads: Other arguments that may name files or results, which the output must not replace.
+        takes: The options on cells that apply even without count data.
     """
 
     def __init__(
@@ -79,10 +81,17 @@ class Call:
         output: Path | None = None,
         kind: Kind = RESULT,
         reads: Any = (),
+        takes: tuple[str, ...] = (),
     ) -> None:
         if isinstance(data, Opened):
             data, options = data.data, data.options | options
         self.settings = settings = Settings.of(options)
+        for name in options.keys() - {*RUNNING, *takes} if data is None else ():
+            if options.get(name) is not None and options.get(name) is not False:
+                raise InputError(
+                    f"--{name.replace('_', '-')} applies to count data, and this works from a "
+                    "result alone."
+                )
         self.reporter, self._stack = Reporter(settings.quiet), ExitStack()
         self.output = None if output is None else Output.of(output, kind, settings.overwrite)
         self.name, self.has_data = "", data is not None
@@ -92,11 +101,21 @@ class Call:
             self.cells = Cells(data, settings.read)
             self.keys = Keys(self.cells, settings)
             self.inputs = [source.location for source in self.cells.sources if source.location]
-            reads = [reads, [str(file) for source in self.cells.sources for file in source.stamps]]
+            reads = [
+                [x for x in as_list(reads) if not self._is_key(x)],
+                [str(file) for source in self.cells.sources for file in source.stamps],
+            ]
             self.output = self.output and replace(self.output, verify=self.cells.require_unchanged)
         self.protect(
             *self.inputs,
             *_files_in([reads, settings.result, settings.obs, settings.read.drop_features]),
+        )
+
+    def _is_key(self, given: Any) -> bool:
+        """A key may have the name of a folder."""
+        return all(
+            isinstance(x, str) and os.path.isdir(x) and x in self.keys.columns
+            for x in as_list(given)
         )
 
     def __enter__(self) -> Self:
@@ -184,7 +203,7 @@ class Call:
 
     def deliver_table(self, table: pd.DataFrame) -> pd.DataFrame:
         if self.output:
-            write_table([table], self.output)
+            write_table((table[low:high] for low, high in ranges(0, max(len(table), 1), 2**17)), self.output)
             self.reporter.note(f"{len(table):,} rows written to {self.output.location}")
         return table
 

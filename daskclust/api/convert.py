@@ -49,7 +49,13 @@ def convert(data: Any, output: Path, **options: Unpack[Options]) -> None:
                 f"{k}_original" if k in result.obsm else k: x for k, x in obsm.items()
             } | result.arrays
         if sum(result.has_labels for result in call.keys.results) == 1 and call.keys.result:
-            uns["daskclust"] = {k: x for k, x in call.keys.result.uns.items() if k not in _INTERNAL}
+            uns["daskclust"] = {
+                k: x for k, x in call.keys.result.shareable_uns().items() if k not in _INTERNAL
+            }
+        if any("AnnData" in source.format for source in call.cells.sources):
+            call.reporter.note(
+                "Only that matrix, obs, var and obsm are copied: no other layer, obsp, varm or uns."
+            )
         blocks = blocks_of(stored, spans_of(rows, stored.genes_per_cell), run.scheduler)
         contents = Contents(call.cells.names, _obs(call, rows), call.counts.var, uns, obsm, rows)
         _write(call, contents, CsrWriter(run, stored, rows, *measure_rows(run, blocks)))

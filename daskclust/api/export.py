@@ -1,7 +1,8 @@
 """`export`: each cell's columns and map coordinates, as one table."""
 
+import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Unpack
 
 import numpy as np
@@ -56,7 +57,7 @@ def export(
     Returns:
         The table if there is no `output`; otherwise nothing, since it is never held whole.
     """
-    with Call(None, options, output, CELLS, result) as call:
+    with Call(None, options, output, CELLS, result, ("where",)) as call:
         result = as_result(result)
         sources: dict[str, PerCell] = {"cell": result.names}
         sources |= {
@@ -65,6 +66,10 @@ def export(
             if key not in _INTERNAL
         }
         sources |= {name: result.arrays[name] for name in (UMAP, TSNE) if name in result.obsm}
+        if call.output:  # a column that the result lacks may be the user's own
+            titles = "|".join([*map(re.escape, sources), r"(umap|tsne)_[12]"])
+            call.output = replace(call.output, kind=replace(CELLS, header=f"cell(,({titles}))+"))
+            call.protect()
         rows: Any = range(len(result))
         if call.settings.where is not None and not len(
             rows := np.flatnonzero(chosen_cells(call.settings.where, result))

@@ -14,7 +14,7 @@ from daskclust.api.options import Options, patterns_of
 from daskclust.api.result import Result
 from daskclust.engine.location import Location
 from daskclust.errors import InputError, unknown
-from daskclust.inputs.genes import find_genes, gene_symbols
+from daskclust.inputs.genes import find_genes, gene_symbols, require_single
 from daskclust.inputs.sheets import read_lines
 
 MOST_GENES = 300
@@ -36,6 +36,7 @@ def chosen_genes(call: Call, given: Any) -> tuple[np.ndarray, list[str]]:
     places = find_genes(var, names)
     if (places < 0).any():
         raise unknown("gene", names[int(places.argmin())], gene_symbols(var), str(call.cells))
+    require_single(var, names, places)
     places = pd.unique(places)
     return places, list(gene_symbols(var)[places])
 
@@ -75,5 +76,6 @@ def values_by_cell(
                 [*call.keys.columns, *gene_symbols(call.counts.var)],
                 str(call.cells),
             )
+        require_single(call.counts.var, [key], place)
         call.start(needs_of(call.counts.matrix), "expression")
         return pd.Series(read_genes(call, rows, place)[:, 0], name="expression")

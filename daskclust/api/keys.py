@@ -9,10 +9,10 @@ import pandas as pd
 from daskclust.api.joining import join_results
 from daskclust.api.options import Settings, as_list
 from daskclust.api.result import Result, as_result
-from daskclust.api.where import Condition, conditions, is_mask
+from daskclust.api.where import Condition, conditions, in_cell_order, is_mask
 from daskclust.engine.percell import read_all
 from daskclust.engine.ranges import ranges
-from daskclust.errors import InputError, listing, unknown
+from daskclust.errors import InputError, unknown
 from daskclust.inputs.cells import Cells, as_labels
 from daskclust.inputs.extra_obs import extra_columns
 from daskclust.inputs.tables import TABLE_ROWS
@@ -101,7 +101,11 @@ class Keys:
             if key.startswith(("cluster", "mapped", "cell_type")) and not first.equals(other):
                 raise InputError(f"Several results have the column {key!r}. Give only one of them.")
             if key == "excluded" or first.dtype.kind == "f" and not both.all():
-                first = first.astype(object).fillna(other.astype(object)).astype(first.dtype.name)
+                first = (
+                    first.astype(object)
+                    .where(first.notna(), other.astype(object))
+                    .astype(first.dtype.name)
+                )
         return first
 
     def values(self, key: Any) -> pd.Series:
@@ -111,7 +115,7 @@ class Keys:
         if self.is_several(key):
             return self.values(key[0]) if len(key) == 1 else pd.Series(self._joined(key))
         if not isinstance(key, str):
-            return self._own_values(key)
+            return in_cell_order(key, self._cells.names)
         if key not in self.columns:
             error = unknown("obs column", key, self.columns, str(self._cells))
             needs_result = key.startswith(("cluster", "mapped", "cell_type")) and not self.results
@@ -155,25 +159,6 @@ class Keys:
         named = key.label_key if isinstance(key, Result) else getattr(key, "name", None) or "group"
         return key if isinstance(key, str) else str(named)
 
-    def _own_values(self, values: Any) -> pd.Series:
-        cells = len(self._cells)
-        if isinstance(values, pd.Series) and not values.index.equals(pd.RangeIndex(cells)):
-            if values.index.dtype.kind in "iu":
-                raise InputError(
-                    "These labels are numbered in another order. Index them by cell name."
-                )
-            names = pd.Index(self._cells.names.read(0, cells))
-            if len(values) != cells or not (values.index == names).all():
-                if not values.index.is_unique or not names.isin(values.index).all():
-                    raise InputError(
-                        f"The labels' index ({listing(values.index[:2])}) does not name each cell "
-                        f"once ({listing(names[:2])}). If they are in order, pass .values."
-                    )
-                values = values.loc[names]
-        if np.ndim(values) != 1 or len(values) != cells:
-            raise InputError(f"Give a column name, a result, or {cells:,} labels.")
-        return pd.Series(values).reset_index(drop=True)
-
     def labels(self, key: Any, most: int | None = None) -> pd.Categorical:
         """For every cell, with a categorical column's own categories, which set its colours."""
         groups, values = self.groups(key, range(len(self._cells)), most), self.values(key)
@@ -211,7 +196,9 @@ class Keys:
         """The rows that meet every condition; and how many more would, but for the results."""
         where, cells = self._settings.where, len(self._cells)
         chosen = (
-            self._own_values(where).to_numpy(bool, True) if is_mask(where) else np.ones(cells, bool)
+            in_cell_order(where, self._cells.names).to_numpy(bool, True)
+            if is_mask(where)
+            else np.ones(cells, bool)
         )
         for condition in self.conditions:
             chosen &= condition.holds(self.values(condition.key))

@@ -41,7 +41,8 @@ def label(
         sub: A mapping such as {"T": result}, or "T=t.zarr". The cells that this subclustering
             holds become T.0, T.1 and so on, which `names` may name in the same call.
         from_: The column to start from. By default it is `column`, if an earlier call made that
-            and it has all that `names` lists, and otherwise the clusters.
+            and it has all that `names` lists, and otherwise the clusters; those that get
+            no name now keep the one that they had.
         column: The column to write.
         output: Also write the result to this .zarr or .h5ad.
 
@@ -57,16 +58,24 @@ def label(
     if names is None and not subs and from_ is None:
         raise InputError("There is nothing to do: give --names, --sub or both.")
     with Call(None, options, output, reads=[result, names, subs]) as call:
-        result, given = as_result(result), _read_names(names)
+        result, (given, sizes) = as_result(result), _read_names(names)
         subs = {name: as_result(own) for name, own in subs.items()}
+        if from_ is None and sizes:
+            given, from_ = _by_sizes(result, subs, column, given, sizes)
         spliced = {f"{name}.{x}" for name, own in subs.items() for x in own.labels.categories}
+        earlier = None
         if from_ is None:
             has_all = column in result.columns and {*given} <= {
                 *as_labels(result.column(column)).categories,
                 *spliced,
             }
             from_ = column if has_all else result.label_key
-        labels = _splice(result, as_labels(result.column(from_)), subs)
+            earlier = (
+                None
+                if has_all or column not in result.columns
+                else as_labels(result.column(column))
+            )
+        labels = _splice(result, as_labels(result.column(from_)), subs).remove_unused_categories()
         given = {_as_listed(key, labels.categories, from_): name for key, name in given.items()}
         lookup, distinct = pd.factorize(
             np.array([given.get(x) or x for x in labels.categories], object)
@@ -74,6 +83,9 @@ def label(
         named = pd.Categorical.from_codes(
             np.append(lookup, -1).astype(labels.codes.dtype)[labels.codes], distinct
         )
+        if earlier is not None:
+            renamed = [x for x in labels.categories if given.get(x) or x in spliced]
+            named = _over_earlier(earlier, named, labels, renamed, spliced)
         named = named.remove_unused_categories()
         steps = dict(result.uns.get("labelling", {}))
         steps[f"step {len(steps) + 1:03}"] = {
@@ -97,6 +109,26 @@ def label(
         return call.deliver(result)
 
 
+def _over_earlier(
+    earlier: pd.Categorical,
+    named: pd.Categorical,
+    labels: pd.Categorical,
+    renamed: list[str],
+    spliced: set[str],
+) -> pd.Categorical:
+    """Clusters that are not named now keep what earlier calls made of them."""
+    is_new = labels.isin(renamed)
+    parts = pd.Series(earlier.codes[is_new]).groupby(labels[is_new], observed=True).nunique()
+    if split := sorted(set(parts.index[parts > 1]) - spliced):
+        raise InputError(
+            f"The cluster {split[0]!r} was subdivided, which one name would undo. Leave its name "
+            "empty, name its parts, or start again with --from cluster."
+        )
+    names = named.categories.append(earlier.categories).unique()
+    codes = np.where(is_new, named.set_categories(names).codes, earlier.set_categories(names).codes)
+    return pd.Categorical.from_codes(codes, names)
+
+
 def _subclusterings(given: Any) -> dict[str, Any]:
     if isinstance(given, Mapping):
         return {str(name): own for name, own in given.items()}
@@ -109,12 +141,45 @@ def _subclusterings(given: Any) -> dict[str, Any]:
     return dict(pairs)
 
 
-def _read_names(given: Any) -> dict[str, str]:
+def _by_sizes(
+    result: Result,
+    subs: dict[str, Result],
+    column: str,
+    given: dict[str, str],
+    sizes: dict[str, int],
+) -> tuple[dict[str, str], str | None]:
+    """Clusterings all have a 0, a 1 and a 2, so the `cells` that `suggest` wrote say whose."""
+
+    def fits(own: Result, key: str) -> bool:
+        return (
+            key in own.columns
+            and sizes.items()
+            <= pd.Series(as_labels(own.column(key))).value_counts().to_dict().items()
+        )
+
+    if fits(result, result.label_key) or fits(result, column):
+        return given, None
+    for name, own in subs.items():
+        if fits(own, own.label_key):
+            return {f"{name}.{cluster}": x for cluster, x in given.items()}, None
+    for key in "cluster_coarse", "cluster_fine":
+        if fits(result, key):
+            return given, key
+    raise InputError(
+        "The sizes in the names' column `cells` are not those of this result's clusters, so they "
+        "were suggested for others. Say which column they name with --from, or delete `cells`."
+    )
+
+
+def _read_names(given: Any) -> tuple[dict[str, str], dict[str, int]]:
+    """Each cluster's name, and its size if the table has one."""
     if given is None:
-        return {}
+        return {}, {}
     if isinstance(given, Mapping | pd.Series):
         given = pd.DataFrame(list(given.items()), columns=["cluster", "name"], dtype=object)
-    table = read_columns(given, "cluster", "name").drop_duplicates()
+    table = read_columns(given, "cluster", "name", optional="cells").drop_duplicates(
+        ["cluster", "name"]
+    )
     if (stray := (table["cluster"] == "") & (table["name"] != "")).any():
         raise InputError(f"The name {table['name'][stray].iloc[0]!r} has no cluster beside it.")
     table = table[table["cluster"] != ""]
@@ -122,12 +187,14 @@ def _read_names(given: Any) -> dict[str, str]:
         raise InputError(
             f"The cluster {table['cluster'][twice].iloc[0]!r} is given two names. Keep one."
         )
-    return dict(zip(table["cluster"], table["name"]))
+    pairs = zip(table["cluster"], table.get("cells", ()))
+    sizes = {cluster: int(size) for cluster, size in pairs if size.isdigit()}
+    return dict(zip(table["cluster"], table["name"])), sizes
 
 
 def _as_listed(key: str, clusters: pd.Index, column: str) -> str:
-    """A spreadsheet may have saved 3 as 3.0."""
-    for spelling in key, re.sub(r"^(\d+)[.,]0+$", r"\1", key):
+    """A spreadsheet may have saved 3 as 3.0, or the other way round."""
+    for spelling in key, re.sub(r"^(\d+)[.,]0+$", r"\1", key), f"{key}.0" * key.isdigit():
         if spelling in clusters:
             return spelling
     raise InputError(

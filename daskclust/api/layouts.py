@@ -103,7 +103,7 @@ def _add_map(
     output: Path | None,
     options: Options,
 ) -> Result:
-    with Call(None, options, output, reads=given) as call:
+    with Call(None, options, output, reads=given, takes=("where",)) as call:
         result = as_result(given)
         embedded, codes = embedding_to_draw(result), result.labels.codes
         groups = result.columns.get("cluster_leaf") if call.settings.where is None else None

@@ -1,7 +1,6 @@
 """`map_to_reference` and `save_reference`."""
 
 import os
-from dataclasses import fields
 from typing import Any, Literal, Unpack
 
 import numpy as np
@@ -18,12 +17,12 @@ from daskclust.analyses.sample import take_sample
 from daskclust.analyses.survey import heterogeneity_of
 from daskclust.api.call import Call
 from daskclust.api.needs import needs_of, sample_bytes
-from daskclust.api.options import Options, Path, as_list
+from daskclust.api.options import RUNNING, Options, Path, as_list
 from daskclust.api.outcome import gene_table, make_result
 from daskclust.api.result import Result, as_result
 from daskclust.engine.location import Location
 from daskclust.engine.percell import Labelled, PerCell, read_rows
-from daskclust.engine.plan import MB, Resources
+from daskclust.engine.plan import MB
 from daskclust.errors import InputError, listing, unknown
 from daskclust.inputs.array import DenseRows
 from daskclust.inputs.counts import open_embedding
@@ -36,7 +35,6 @@ NO_MATCH = "unassigned"
 FEWEST_SHARED_GENES = 50
 MOST_LABELS = 1000
 IN_DOUBT, SURE_LINEAGE = 0.5, 0.9
-_FOR_BOTH = {"seed", "work_dir", "quiet", *(field.name for field in fields(Resources))}
 
 
 def save_reference(data: Any, output: Path, *, labels: Any, **options: Unpack[Options]) -> None:
@@ -139,6 +137,7 @@ def map_to_reference(
             if isinstance(reference, str | os.PathLike)
             else None,
             "in_reference_space": EMBEDDING in known.spaces and method == "atlas",
+            "reference_space": known.origin,
         }
         var = gene_table(counts, heterogeneity, found.genes)
         uns = {"tsne": {"memberships": False, "weight": 0.0}} if TSNE in found.obsm else {}
@@ -203,9 +202,10 @@ def _load(reference: Any, labels: Any, results: list[Result]) -> Reference:
             f"{Location.of(reference)} holds only the labels {saved.key!r}. Leave out --labels, or "
             "save the reference again with others."
         )
-    if results and EMBEDDING not in saved.spaces:
+    if any(result.space != saved.origin for result in results):
         raise InputError(
-            f"{Location.of(reference)} does not hold a result's space, and --result cannot add it. "
+            f"{Location.of(reference)} was not saved with this --result, which cannot be added "
+            "now. "
             "Leave out --result, or save the reference again with it."
         )
     return saved
@@ -216,11 +216,18 @@ def _read(
 ) -> Reference:
     if labels is None:
         raise InputError("Name the reference's column of cell types with --labels.")
-    shared: Any = {name: value for name, value in options.items() if name in _FOR_BOTH}
+    shared: Any = {name: value for name, value in options.items() if name in RUNNING}
     if call.output and shared.get("work_dir") is None:
         shared["work_dir"] = str(call.output.work_folder)
     with Call(reference, shared | {"result": results}) as own:
         call.protect(*own.inputs)
+        try:
+            _ = own.counts
+        except InputError as error:
+            raise InputError(
+                f"{error} Those options reach a reference through `daskclust reference`, which "
+                "saves it."
+            ) from None
         return _summarise(own, labels)
 
 
@@ -242,6 +249,7 @@ def _summarise(call: Call, key: Any) -> Reference:
         raise InputError("A reference needs at least two labels.")
     drawn = balanced_sample(groups, surveyed.genes_per_cell, run.stream("reference"))
     genes, rows = np.flatnonzero(counts.shared), surveyed.rows[drawn]
+    result = key if isinstance(key, Result) else call.keys.result
     return Reference(
         ids=gene_ids(counts.var)[genes],
         symbols=gene_symbols(counts.var)[genes],
@@ -253,13 +261,13 @@ def _summarise(call: Call, key: Any) -> Reference:
         sample_labels=groups[drawn],
         are_counts=counts.are_counts,
         key=call.keys.name(key),
-        spaces={name: read_rows(values, rows) for name, values in _spaces(call, key).items()},
+        origin=result.space if result else "",
+        spaces={name: read_rows(values, rows) for name, values in _spaces(call, result).items()},
     )
 
 
-def _spaces(call: Call, key: Any) -> dict[str, PerCell]:
+def _spaces(call: Call, result: Result | None) -> dict[str, PerCell]:
     """The embedding and maps of the reference's result, or of an atlas that `convert` wrote."""
-    result = key if isinstance(key, Result) else call.keys.result
     if result is not None:
         return {k: x for k, x in result.arrays.items() if k in (EMBEDDING, UMAP, TSNE)}
     have = set.intersection(*(set(source.embeddings) for source in call.cells.sources))

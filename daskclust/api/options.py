@@ -44,6 +44,9 @@ class Options(TypedDict, total=False):
     quiet: bool
 
 
+RUNNING = {"seed", "work_dir", "overwrite", "quiet", *(field.name for field in fields(Resources))}
+
+
 @dataclass(frozen=True)
 class Settings:
     read: ReadOptions

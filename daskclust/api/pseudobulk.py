@@ -12,6 +12,7 @@ from daskclust.api.needs import embedding_needs, needs_of
 from daskclust.api.options import Options, Path
 from daskclust.engine.percell import Held
 from daskclust.errors import InputError
+from daskclust.inputs.cells import as_labels
 from daskclust.outputs.kinds import PSEUDOBULK, SHARES
 from daskclust.outputs.writer import Contents, write_anndata
 
@@ -152,6 +153,7 @@ def _constant_columns(
             values = at_rows(call.keys.values(key).array, rows)
         except InputError:
             continue
+        values = values if values.dtype.kind in "iufb" else as_labels(values)
         own = (
             values.codes
             if isinstance(values, pd.Categorical)

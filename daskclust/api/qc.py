@@ -14,7 +14,7 @@ from daskclust.api.keys import at_rows
 from daskclust.api.needs import needs_of
 from daskclust.api.options import Options, Path
 from daskclust.api.outcome import make_result, spread
-from daskclust.api.result import Result
+from daskclust.api.result import Result, qc_record
 from daskclust.engine.percell import Held, PerCell, loading_once, read_rows
 from daskclust.errors import InputError, listing
 from daskclust.inputs.genes import are_mitochondrial, name_columns
@@ -101,12 +101,7 @@ def qc(
             "sample": None if sample is None else call.keys.name(sample),
             **vars(settings),
         }
-        uns = {
-            "qc": {
-                "samples": {k: x.to_numpy() for k, x in table.items()},
-                "columns": table.columns.to_numpy(),
-            }
-        }
+        uns = {"qc": qc_record(table)}
         var, why = counts.var[name_columns(counts.var)], Held(spread(reasons, rows, cells, 0))
         return call.deliver(make_result(call, surveyed, columns, var, {}, parameters, uns, why))
 

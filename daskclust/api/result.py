@@ -1,6 +1,7 @@
 """What `cluster`, `qc` and `map_to_reference` return."""
 
 import html
+import re
 from dataclasses import dataclass, field, replace
 from numbers import Integral
 from typing import TYPE_CHECKING, Any
@@ -12,9 +13,10 @@ from daskclust.analyses.levels import cluster_table, cut_columns
 from daskclust.api.annotation import add_result
 from daskclust.api.options import Options, Path
 from daskclust.engine.location import Location
-from daskclust.engine.percell import Held, Labelled, PerCell, loading_once, read_all
+from daskclust.engine.percell import Held, Labelled, PerCell, loading_once, read_all, read_rows
 from daskclust.engine.rowwise import stored_copy
 from daskclust.engine.run import Run
+from daskclust.engine.workstore import digest
 from daskclust.errors import InputError, require_at_least, require_positive, unknown
 from daskclust.maths.evidence import Evidence
 from daskclust.maths.hierarchy import Tree
@@ -99,6 +101,8 @@ class Result:
 
     @property
     def label_key(self) -> str:
+        if self.uns.get("joined_by") in self.columns:
+            return "mapped_label"
         return (
             "mapped_label"
             if "mapped_label" in self.columns and "cluster" not in self.columns
@@ -131,6 +135,24 @@ class Result:
         if name not in self.obsm:
             raise unknown("obsm entry", name, self.obsm, "The result")
         return np.asarray(read_all(self.arrays[name]))
+
+    @property
+    def space(self) -> str:
+        """A name for this embedding, which `cut`, `label` and the maps leave as it is."""
+        if EMBEDDING not in self.obsm:
+            return ""
+        rows = np.flatnonzero(self.labels.codes >= 0)[:20]
+        return digest(read_rows(self.arrays[EMBEDDING], rows).astype(np.float32))
+
+    def shareable_uns(self) -> dict[str, Any]:
+        """With files' names only, for what is made to be sent on: folders can say too much."""
+
+        def plain(paths: object) -> str:
+            return re.sub(r"\S*[/\\](.*[/\\])?", "", str(paths))
+
+        files = {"reference", "exclude_genes", "drop_features"}
+        parameters = {k: plain(x) if k in files else x for k, x in self.uns["parameters"].items()}
+        return self.uns | {"parameters": parameters, "inputs": list(map(plain, self.uns["inputs"]))}
 
     def annotate(self, adata: "AnnData", prefix: str = "", source: str | None = None) -> None:
         """Add the obs and var columns, obsm and uns["daskclust"] to an AnnData.
@@ -261,10 +283,10 @@ class Result:
             "sample"
         )
 
-    def names_of(self, labels: pd.Categorical) -> list[str]:
+    def names_of(self, labels: pd.Categorical, column: str = "") -> list[str]:
         """The name that `label` last gave to all the cells of each of these groups, or ""."""
         steps = self.uns.get("labelling")
-        if not steps or (column := steps[max(steps)]["column"]) not in self.columns:
+        if not steps or (column := column or steps[max(steps)]["column"]) not in self.columns:
             return [""] * len(labels.categories)
         names = pd.Categorical(self.column(column))
         ends = pd.Series(names.codes).groupby(labels.codes).agg(["min", "max"])
@@ -306,6 +328,14 @@ class Result:
     def _repr_html_(self) -> str:
         table = self.summary().to_html(float_format="{:.2f}".format, max_rows=20)
         return f"<p>daskclust: {html.escape(repr(self))}</p>{table}"
+
+
+def qc_record(samples: pd.DataFrame) -> dict[str, Any]:
+    """The table of `Result.qc_summary`, for uns, which does not keep the order of its keys."""
+    return {
+        "samples": {key: x.to_numpy() for key, x in samples.items()},
+        "columns": samples.columns.to_numpy(),
+    }
 
 
 def check_level(k: int | None, resolution: float) -> None:

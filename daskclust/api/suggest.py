@@ -11,7 +11,7 @@ from daskclust.api.call import Call
 from daskclust.api.needs import needs_of
 from daskclust.api.options import Options, Path, as_list
 from daskclust.errors import InputError, listing
-from daskclust.inputs.genes import find_genes, gene_symbols
+from daskclust.inputs.genes import find_genes, gene_symbols, require_single
 from daskclust.inputs.sheets import read_columns
 from daskclust.outputs.kinds import NAMES
 
@@ -36,6 +36,7 @@ def suggest(
     Returns:
         The columns `cluster` and `name`, and the evidence: `score`, from 0 to 1; the `markers` with
         the share of cells that have each; the `runner_up`; and the cluster's own `top_genes`.
+        `suggested` repeats the name, so that --overwrite can tell a file that you corrected.
         `attrs["missing_genes"]` lists the markers that the data lack.
     """
     with Call(data, options, output, NAMES, [marker_sets, groupby]) as call:
@@ -43,6 +44,7 @@ def suggest(
         key = groupby if groupby is not None else result.label_key if result else "cluster"
         labels = call.keys.groups(key, call.rows)
         sets["place"] = find_genes(call.counts.var, sets["gene"])
+        require_single(call.counts.var, sets["gene"], sets["place"].to_numpy())
         sets.loc[~call.counts.shared[sets["place"]], "place"] = -1
         missing = _report_missing(call, sets)
         sets = sets[sets["place"] >= 0].drop_duplicates(["name", "place"])
@@ -59,7 +61,7 @@ def suggest(
     )
     found = []
     for row, (best, second) in enumerate(np.argsort(-scores, axis=1, kind="stable")[:, :2]):
-        fits = scores[row, best] >= FITS
+        fits = scores[row, best] >= FITS and scores[row, best] > scores[row, second]
         second = second if fits else best  # the nearest miss
         shares = (f"{symbols[g]} {detected[row, g]:.0%}" for g in members[names[best]])
         found.append(
@@ -79,7 +81,7 @@ def suggest(
         evidence["top_genes"] if evidence is not None and "top_genes" in evidence else ""
     )
     call.reporter.note(f"{(table['name'] != '').sum()} of {len(table)} clusters fit a marker set.")
-    table = table.reset_index()
+    table = table.reset_index().assign(suggested=table["name"].to_numpy())
     table.attrs["missing_genes"] = missing
     return call.deliver_table(table)
 

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from daskclust.errors import InputError, unknown
+from daskclust.engine.percell import PerCell
+from daskclust.errors import InputError, listing, unknown
 from daskclust.inputs.cells import as_labels
 
 _ORDERS = {"<": operator.lt, ">": operator.gt, "<=": operator.le, ">=": operator.ge}
@@ -28,6 +29,7 @@ class Condition:
     def holds(self, column: pd.Series) -> np.ndarray:
         """A cell without a value differs from every value, and is neither above nor below one."""
         if self.operator in _ORDERS:
+            column = column.where(column >= 0) if self.key == "detected_genes" else column
             numbers = (
                 pd.to_numeric(column.astype(object), errors="coerce")
                 if column.dtype.kind == "O"
@@ -76,11 +78,32 @@ def conditions(where: Any, is_key: Callable[[str], bool] = lambda _: False) -> l
     return [Condition(*pair, tuple(values)) for pair, values in found.items()]
 
 
+def in_cell_order(values: Any, cell_names: PerCell) -> pd.Series:
+    """A value for each cell; a Series is matched by name."""
+    cells = cell_names.shape[0]
+    if isinstance(values, pd.Series) and not values.index.equals(pd.RangeIndex(cells)):
+        if values.index.dtype.kind in "iu":
+            raise InputError("These labels are numbered in another order. Index them by cell name.")
+        names = pd.Index(cell_names.read(0, cells))
+        if len(values) != cells or not (values.index == names).all():
+            if not values.index.is_unique or not names.isin(values.index).all():
+                raise InputError(
+                    f"The labels' index ({listing(values.index[:2])}) does not name each cell "
+                    f"once ({listing(names[:2])}). If they are in order, pass .values."
+                )
+            values = values.loc[names]
+    if np.ndim(values) != 1 or len(values) != cells:
+        raise InputError(f"Give a column name, a result, or {cells:,} labels.")
+    return pd.Series(values).reset_index(drop=True)
+
+
 def chosen_cells(where: Any, result: Any) -> np.ndarray:
     """A mask of the cells of a result, by its own columns."""
-    if is_mask(where) and len(where) != len(result):
-        raise InputError(f"where needs a value for each of {len(result):,} cells.")
-    chosen = np.array(where, bool) if is_mask(where) else np.ones(len(result), bool)
+    chosen = (
+        in_cell_order(where, result.names).to_numpy(bool, True)
+        if is_mask(where)
+        else np.ones(len(result), bool)
+    )
     for condition in conditions(where, result.columns.__contains__):
         chosen &= condition.holds(pd.Series(result.column(condition.key)))
     return chosen

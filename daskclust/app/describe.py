@@ -65,8 +65,12 @@ def describe(result: Result) -> str:
     for step in about.get("labelling", {}).values():
         subs = f", with {listing(step['sub'])}" * bool(len(step["sub"]))
         lines.append(
-            f"labelled: {step['column']} from {step['from']}, {listing(step['names'])}{subs}"
+            f"labelled: {step['column']} from {step['from']}, {sum(map(bool, step['names']))} "
+            f"names{subs}"
         )
+    if steps := about.get("labelling"):
+        column = steps[max(steps)]["column"]
+        lines.append(f"{column}: {listing(result.column(column).categories, 100)}")
     if (table := short_table(result)) is not None and any(names := result.names_of(result.labels)):
         table.insert(0, "name", pd.Series(names, result.labels.categories))
     return "\n".join([*lines, "", as_text(result.summary() if table is None else table, 300)])

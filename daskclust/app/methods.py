@@ -1,7 +1,5 @@
 """A paragraph of methods for a paper, from what a result records of how it was made."""
 
-import re
-
 from daskclust.api.result import Result
 
 REFERENCES = {
@@ -83,12 +81,8 @@ def references_of(text: str) -> list[str]:
 
 
 def parameters_of(result: Result) -> list[tuple[str, str]]:
-    """With files' names only: the page is made to be sent on, and folders can say too much."""
-    values = {
-        "inputs": ", ".join(re.split(r"[/\\]", str(path))[-1] for path in result.uns["inputs"][:20])
+    about = result.shareable_uns()
+    values = {"inputs": ", ".join(about["inputs"][:20])} | {
+        x: about[x] for x in ("matrix", "seed", "version")
     }
-    values |= {name: str(result.uns[name]) for name in ("matrix", "seed", "version")}
-    values |= {name: str(value) for name, value in result.uns["parameters"].items()}
-    for name in {"reference", "exclude_genes", "drop_features"} & values.keys():
-        values[name] = re.sub(r"\S*[/\\](.*[/\\])?", "", values[name])
-    return list(values.items())
+    return [(name, str(value)) for name, value in (values | about["parameters"]).items()]

@@ -5,6 +5,7 @@ from typing import Any, Unpack
 
 import pandas as pd
 
+from daskclust.analyses.survey import Filter
 from daskclust.api.call import Call
 from daskclust.api.expression import chosen_genes, genes_by_cell
 from daskclust.api.markers import compare_groups, marker_needs, marker_table
@@ -62,9 +63,14 @@ def plot(
     if options.get("result") is None and len(given := as_list(data)) == 1 and _is_result(given[0]):
         data, options["result"] = None, given[0]
     groupby, color = (x[0] if isinstance(x, tuple) and len(x) == 1 else x for x in (groupby, color))
-    with Call(data, options, output, FIGURE, [genes, groupby]) as call:
+    with Call(data, options, output, FIGURE, [genes, groupby], ("where", "result")) as call:
         if "genes" in KINDS[kind]:
             figure = _of_genes(call, kind, groupby, genes)
+        elif call.settings.filter != Filter():
+            raise InputError(
+                f"Limits on cells do not apply to the plot {kind!r}. Use --where, as in "
+                "'detected_genes>500'."
+            )
         elif "color" in KINDS[kind]:
             options.pop("result", None)
             if call.has_data and call.settings.where is not None:
@@ -141,6 +147,8 @@ def _of_genes(call: Call, kind: str, groupby: Any, genes: Any) -> Figure:
         return plots.violins(*genes_by_cell(call, _groups(call, groupby), genes))
     labels = call.keys.groups(_groups(call, groupby), call.rows)
     symbols = None if genes is None else chosen_genes(call, genes)[1]
+    if symbols is None and len(labels.categories) < 2:
+        raise InputError("One group has no markers. Say which genes to draw, with --genes.")
     call.start(marker_needs(call, len(labels.categories), None), "plot", labels.codes)
     found, statistics = compare_groups(call, *call.labelled_rows(labels.codes))
     table = marker_table(call.counts, labels.categories[found], statistics, None, "specificity")

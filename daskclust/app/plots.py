@@ -10,9 +10,9 @@ from daskclust.analyses.layouts.passes import covering_sample
 from daskclust.api.expression import values_by_cell
 from daskclust.api.families import families_of
 from daskclust.api.layouts import map_name, tsne
-from daskclust.api.options import Options
+from daskclust.api.options import RUNNING, Options
 from daskclust.api.result import Result, as_result
-from daskclust.api.where import chosen_cells
+from daskclust.api.where import chosen_cells, in_cell_order
 from daskclust.app.drawing import (
     MISSING,
     Figure,
@@ -60,7 +60,7 @@ def _values(result: Result, key: Any) -> Any:
     values = result.labels if key is None else result.column(key) if isinstance(key, str) else key
     if len(values) != len(result):
         raise InputError(f"Give a column's name, or a value for each of {len(result):,} cells.")
-    return values
+    return in_cell_order(values, result.names).array if isinstance(values, pd.Series) else values
 
 
 def _name(result: Result, key: Any, otherwise: str = "") -> str:
@@ -91,7 +91,7 @@ def map(
     options, result = {"quiet": True, **options}, as_result(result)
     where, name, codes = options.pop("where", None), map_name(result, basis), result.labels.codes
     if name is None:
-        result, name = tsne(result, **options), TSNE
+        result, name = tsne(result, **{k: x for k, x in options.items() if k in RUNNING}), TSNE  # type: ignore[arg-type]
     if where is not None:
         codes = np.where(chosen_cells(where, result), codes, -1)
     drawn = np.isfinite(everyone := result.embedding(name))[:, 0] & (codes >= 0)
@@ -105,7 +105,9 @@ def map(
         values = (values if values.dtype.kind in "iuf" else pd.Series(as_labels(values))).iloc[rows]
     elif data is None:
         error = unknown("column", color, result.columns, "The result")
-        raise InputError(f"{error} For an obs column or a gene, give the input too (data=).")
+        raise InputError(
+            f"{error} For an obs column or a gene, give the input too, in Python as data=."
+        )
     else:
         values = values_by_cell(data, color, rows, result, options)
     whole, axes = canvas(7, 7)

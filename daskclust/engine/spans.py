@@ -6,7 +6,7 @@ import numpy as np
 
 FEWEST_CELLS, MOST_CELLS = 1000, 8000
 WANTED_SPANS = 64
-MOST_NONZEROS = 2**24
+MOST_NONZEROS = 2**23
 
 
 @dataclass(frozen=True)

@@ -109,12 +109,20 @@ class Lease:
 
     def __init__(self, folder: Location, name: str, own_folder: bool) -> None:
         self.store, host = WorkStore(folder / name), socket.gethostname()
-        self._claim = self.store.root / "users" / f"{os.getpid()}-{uuid.uuid4().hex}-{host}"
+        self._claim = (
+            self.store.root / "users" / f"{_process_name(os.getpid())}-{uuid.uuid4().hex}-{host}"
+        )
         write_probe(self._claim, folder)
         present = retrying(self.store.root.stamps)
         users = [key[6:].split("-", 2) for key in present if key.startswith("users/")]
         self.continues = len(present) > len(users)
-        if sum(user[2:] == [host] and _is_running(int(user[0])) for user in users) > 1:
+        if (
+            sum(
+                user[2:] == [host] and user[0] == _process_name(int(user[0].split(".")[0]))
+                for user in users
+            )
+            > 1
+        ):
             self._claim.remove()
             self.store, self.continues = WorkStore(folder / f"{name}-{uuid.uuid4().hex[:8]}"), False
         self.remove = weakref.finalize(self, _remove_own, self.store, own_folder, os.getpid())
@@ -125,10 +133,12 @@ class Lease:
             self._claim.remove()
 
 
-def _is_running(process: int) -> bool:
+def _process_name(number: int) -> str:
+    """With its start, since a restarted container has the same numbers; empty if it has ended."""
     with suppress(psutil.Error):
-        return bool(psutil.Process(process).status() != psutil.STATUS_ZOMBIE)
-    return False
+        if (process := psutil.Process(number)).status() != psutil.STATUS_ZOMBIE:
+            return f"{number}.{process.create_time():.1f}"
+    return ""
 
 
 def _remove_own(store: WorkStore, own_folder: bool, process: int) -> None:

@@ -56,11 +56,26 @@ def extra_columns(
     some = pd.Index(cells.names.read(0, min(len(cells), 1000)))
     shared = [name for name in table if name in known]
     by_sample = next((name for name in shared if texts[name].is_unique), None)
-    first = texts.columns[0]
+    first, keys = texts.columns[0], []
     if by_sample is not None and (by_sample == first or not texts[first].isin(some).any()):
         key, labels = by_sample, as_labels(column(by_sample))
         rows = _rows_for(texts[key], labels.categories, f"value of {key!r}", origin)
         rows = np.append(rows, -1)[labels.codes]
+    elif (
+        len(shared) > 1
+        and not texts.duplicated(shared).any()
+        and not texts[first].isin(some).any()
+        and len(table) < len(cells) / 2
+    ):
+        own = pd.MultiIndex.from_arrays([as_labels(column(name)) for name in shared])
+        listed, key = pd.MultiIndex.from_frame(texts[shared]), shared[0]
+        _rows_for(
+            pd.Series(list(listed)),
+            pd.Index(list(own.unique()), tupleize_cols=False),
+            f"combination of {listing(shared)}",
+            origin,
+        )
+        rows, keys = listed.get_indexer(own), shared
     else:
         names = pd.Index(cells.names.read(0, len(cells)))
         options = {name: texts[name] for name in texts.columns[:4]}
@@ -85,7 +100,7 @@ def extra_columns(
     typed = {
         name: _typed(table[name]) if table is texts else table[name].array
         for name in table
-        if name and name not in (key, cells.source_column)
+        if name and name not in (key, *keys, cells.source_column)
     }
     return {
         name: pd.Series(pd.api.extensions.take(values, rows, allow_fill=True))

@@ -28,7 +28,8 @@ SUMMARY = re.compile(
     r"__[a-z_]+|N_(unmapped|multimapping|noFeature|ambiguous)|no_feature|ambiguous|too_low_aQual"
     r"|not_aligned|alignment_not_unique|Unassigned_\w+|(grand.)?totals?|sum|row.?sums?|col.?sums?"
     r"|(seurat.|assigned.)?clusters?(.?id)?|leiden|louvain|batch|sample(.?id)?|donor(.?id)?|plate"
-    r"|cell.?(type|id|index|number)|fov|index|row.?(id|number)|Unnamed: \d+|orig\.ident|labels?"
+    r"|cell.?(type|id|index|number)|age|sex|condition|treatment|time(.?point)?|replicate|fov"
+    r"|index|row.?(id|number)|Unnamed: \d+|orig\.ident|labels?"
     r"|n(Count|Feature)_\w+|n.?(counts?|genes?|umis?)(_by_counts)?|total.(counts?|umis?)\w*"
     r"|(percent|pct).?(mt|mito|ribo|counts\w*)|(umap|tsne).?\d|(center|centroid).?[xyz]\w*",
     re.IGNORECASE,
@@ -114,7 +115,10 @@ def choose_features(var: pd.DataFrame, options: ReadOptions, source: object) -> 
             f"{source} holds no genes, only {listing(set(kinds))}. To use them all the same, give "
             "--all-features."
         )
-    kinds[_matches(SUMMARY, var.index.astype(str).to_numpy(object))] = "ids, totals and the like"
+    if not options.all_features:
+        kinds[_matches(SUMMARY, var.index.astype(str).to_numpy(object))] = (
+            "ids, totals and the like"
+        )
     if options.drop_features:
         kinds[genes_matching(var, options.drop_features, "--drop-features")] = "named by you"
     genomes, genome = _genomes(var), ""

@@ -81,6 +81,13 @@ def match_genes(wanted: pd.DataFrame, among: pd.DataFrame, ignore_case: bool = F
     steps = [(gene_ids(wanted), gene_ids(among)), (gene_symbols(wanted), gene_symbols(among))]
     if are_row_numbers(steps[0][0]) != are_row_numbers(steps[0][1]):
         return places
+    if (
+        are_row_numbers(steps[0][0])
+        and len(wanted) == len(among)
+        and not ignore_case
+        and are_row_numbers(steps[1][0])
+    ):
+        return np.arange(len(among))  # whether they count from 0 or from 1
     steps.append(
         (wanted.index.astype(str).to_numpy(object), among.index.astype(str).to_numpy(object))
     )
@@ -102,7 +109,22 @@ def find_genes(var: pd.DataFrame, names: Iterable[object]) -> np.ndarray:
     places = var.index.astype(str).drop_duplicates().get_indexer(distinct)
     if not var.index.is_unique or not are_row_numbers(var.index) or (places < 0).any():
         places = match_genes(pd.DataFrame(index=distinct), var, ignore_case=True)
+        if (again := places < 0).any() and not again.all():  # two names may mean one gene
+            places[again] = match_genes(pd.DataFrame(index=distinct[again]), var, ignore_case=True)
     return places[numbers]
+
+
+def require_single(var: pd.DataFrame, names: Iterable[object], places: np.ndarray) -> None:
+    """A symbol that several genes have does not say which is meant."""
+    symbols = pd.Index(gene_symbols(var))
+    shared = symbols.duplicated(keep=False)
+    for name, place in zip(names, places):
+        if place >= 0 and shared[place] and str(name).upper() == symbols[place].upper():
+            ids = gene_ids(var)[symbols == symbols[place]]
+            raise InputError(
+                f"{len(ids)} genes are called {name!r} ({listing(ids)}). Give an id, or make "
+                "the names unique."
+            )
 
 
 def genes_matching(var: pd.DataFrame, patterns: Iterable[str], option: str) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 import csv
 import itertools
+import os
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -77,7 +78,7 @@ def read_sheet(
     return table.loc[:, [bool(name) or n == 0 for n, name in enumerate(header)]]
 
 
-def read_columns(given: Any, *columns: str) -> pd.DataFrame:
+def read_columns(given: Any, *columns: str, optional: str = "") -> pd.DataFrame:
     """These columns, in any case, of a file or a DataFrame."""
     need = f"the columns {' and '.join(columns)}"
 
@@ -88,6 +89,9 @@ def read_columns(given: Any, *columns: str) -> pd.DataFrame:
         if not is_header(given.columns):
             raise InputError(f"The table needs {need}. It has {listing(given.columns)}.")
         table = given.astype(object).where(given.notna(), "").astype(str)
-    else:
+    elif isinstance(given, str | os.PathLike):
         table = read_sheet(Location.of(given), is_header, need)
-    return table.rename(columns=lambda name: str(name).lower())[list(columns)]
+    else:
+        raise InputError(f"Give a mapping, or a CSV file or DataFrame with {need}.")
+    table = table.rename(columns=lambda name: str(name).lower())
+    return table[[*columns, *filter(None, {optional} & {*table})]]

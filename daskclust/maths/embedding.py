@@ -7,13 +7,14 @@ from scipy import sparse
 
 from daskclust.maths.batches import Correction, fit_correction
 from daskclust.maths.compact import CompactRows
-from daskclust.maths.counts import select_genes
+from daskclust.maths.counts import column_places, take_columns
 from daskclust.maths.pca import Projection, principal_components, signal_weights
 from daskclust.maths.rows import unit_rows
 
 CELLS_PER_COMPONENT = 4
 FEWEST_COMPONENTS = 10
 CORRECTION_CLUSTERS = 50
+CACHED_NONZEROS = 2**20  # a band of rows stays in the cache from one step to the next
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,9 @@ class Embedding:
 
     def scores(self, selected: sparse.csr_matrix, batches: np.ndarray | None) -> np.ndarray:
         """Of cells that have only this embedding's genes."""
-        scores = self.projection(selected)
+        return self._corrected(self.projection(selected), batches)
+
+    def _corrected(self, scores: np.ndarray, batches: np.ndarray | None) -> np.ndarray:
         if self.correction is None or batches is None:
             return scores
         return self.correction(scores, batches)
@@ -44,10 +47,17 @@ class Embedding:
         return unit_rows(scores)
 
     def place(
-        self, counts: sparse.csr_matrix, rows: np.ndarray | None, batches: np.ndarray | None
+        self, counts: sparse.csr_matrix, rows: np.ndarray, batches: np.ndarray | None
     ) -> np.ndarray:
         """These rows of a block with all genes, on the sphere."""
-        return self.on_sphere(self.scores(select_genes(counts, self.genes, rows), batches))
+        places, width = column_places(self.genes, counts.shape[1]), len(self.genes)
+        bands = np.array_split(
+            rows, 1 + len(rows) * counts.nnz // counts.shape[0] // CACHED_NONZEROS
+        )
+        scores = np.concatenate(
+            [self.projection(take_columns(counts, places, width, x)) for x in bands]
+        )
+        return self.on_sphere(self._corrected(scores, batches))
 
     def place_all(self, cells: CompactRows, batches: np.ndarray | None) -> np.ndarray:
         bands = cells.bands(self.genes)

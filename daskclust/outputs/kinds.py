@@ -43,7 +43,9 @@ MARKERS = Kind(
     r"mean,is_marker(,(specificity|versus|gene_id))*",
 )
 NAMES = Kind(
-    "names", (".csv",), r"cluster,name,cells,score,markers,runner_up,runner_up_score,top_genes"
+    "names",
+    (".csv",),
+    r"cluster,name,cells,score,markers,runner_up,runner_up_score,top_genes,suggested",
 )
 SHARES = Kind("shares", (".csv",), r"[^,]+(,[^,]+)+,cells,sample_cells,share")
 CELLS = Kind("cells", (".csv", ".parquet"), r"cell,(.+,)?excluded(,.+)?")
@@ -73,6 +75,9 @@ def additions_to(location: Location, kind: Kind, ending: str) -> list[str] | Non
         elif ending == ".csv":
             titles = next(csv.reader([file.readline(2**20).decode(errors="replace")]), [])
             is_ours = bool(re.fullmatch(kind.header, ",".join(titles)))
+            if is_ours and kind == NAMES:
+                rows = csv.reader(file.read().decode(errors="replace").splitlines())
+                is_ours = all(row[1:2] == row[-1:] for row in rows)
         elif ending == ".parquet":
             from pyarrow import parquet
 

@@ -32,6 +32,7 @@ class Reference:
     are_counts: bool
     key: str  # the name of the labels
     spaces: dict[str, np.ndarray]  # where the sample lies in the atlas's embedding and on its maps
+    origin: str  # that embedding's `Result.space`, if it came from a result
 
     def save(self, output: Output) -> None:
         arrays = {name: getattr(self, name) for name in _PLAIN}
@@ -41,6 +42,7 @@ class Reference:
             _VERSION_KEY: FORMAT_VERSION,
             "are_counts": self.are_counts,
             "key": self.key,
+            "origin": self.origin,
             "values": self.sample.data.astype(narrowest_dtype(self.sample.data)),
             "gene_steps": steps.astype(np.int16 if len(self.ids) < 2**15 else np.int32),
             "indptr": self.sample.indptr,
@@ -75,6 +77,7 @@ class Reference:
             }
             return cls(
                 spaces=spaces,
+                origin=str(saved.get("origin", "")),
                 sample=sample,
                 are_counts=bool(saved["are_counts"]),
                 key=str(saved["key"]),

@@ -1,5 +1,6 @@
 """Each fault is caused for real, on real processes."""
 
+import json
 import resource
 import signal
 from contextlib import suppress
@@ -210,3 +211,37 @@ def test_files_on_s3(processes, bucket, small, tmp_path):
     ends(processes.start(*command, "-o", bucket.url("m.csv")), 0)
     assert bucket.fs.cat(bucket.url("m.csv")).count(b"\n") == 4 * 120 + 1
     assert "does not exist" in ends(cluster(processes, bucket.url("absent.zarr"), "r.zarr"), 2)
+
+
+def test_a_bucket_is_read_in_few_requests_and_never_from_a_stale_listing(processes, bucket, job):
+    script = f"""
+import s3fs, daskclust as dc
+calls, call = [], s3fs.S3FileSystem._call_s3
+async def counted(self, method, *arguments, **options):
+    calls.append(options.get("Key", ""))
+    return await call(self, method, *arguments, **options)
+s3fs.S3FileSystem._call_s3 = counted
+source, output = {bucket.upload(job[0])!r}, {bucket.url("r.zarr")!r}
+dc.cluster(source, output=output)
+assert 0 < sum(key.endswith("X/data/0") for key in calls) <= 3 and len(calls) < 700, len(calls)
+dc.cluster(source, k=2, output=output, overwrite=True)
+assert len(dc.read_result(output).labels.categories) == 2
+"""
+    ends(processes.start("python", "-c", script), 0)
+
+
+def test_a_public_bucket_needs_no_credentials(processes, bucket, job):
+    source = bucket.upload(job[0])
+    rule = {"Effect": "Allow", "Principal": "*", "Action": ["s3:GetObject", "s3:ListBucket"]}
+    rule["Resource"] = [f"arn:aws:s3:::{bucket.name}{tail}" for tail in ("", "/*")]
+    bucket.fs.call_s3(
+        "put_bucket_policy",
+        Bucket=bucket.name,
+        Policy=json.dumps({"Version": "2012-10-17", "Statement": [rule]}),
+    )
+    del processes.env["AWS_ACCESS_KEY_ID"], processes.env["AWS_SECRET_ACCESS_KEY"]
+    processes.env["HOME"] = str(processes.root)
+    assert "FSSPEC_S3_ANON" in ends(processes.start("daskclust", "info", source), 2)
+    assert "30,000 cells" in ends(
+        processes.start("daskclust", "info", source, env={"FSSPEC_S3_ANON": "true"}), 0
+    )

@@ -1,6 +1,7 @@
 """How badly a cell fits its cluster, judged by its genes: a rare type hides in an embedding."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy import sparse
@@ -8,7 +9,7 @@ from scipy import sparse
 from daskclust.analyses.atlas import settings
 from daskclust.maths.compact import CompactRows
 from daskclust.maths.counts import sum_of
-from daskclust.maths.jit import kernel
+from daskclust.maths.jit import kernel, summing_kernel
 from daskclust.maths.rows import members_by_group
 from daskclust.maths.totals import add_rows
 
@@ -19,6 +20,38 @@ SMALL_CLUSTER = 100, 0.25  # it gives this many misfits, if they are no more tha
 
 
 @kernel
+def _rough_log(value: np.float32) -> np.float32:
+    """Within 0.006, from a float32's own bits; unlike np.log, a loop of it is vectorised."""
+    bits = np.float32(value).view(np.int32)
+    fraction = np.float32(bits & np.int32(2**23 - 1)) * np.float32(2**-23)
+    bend = np.float32(0.3466) * fraction * (np.float32(1) - fraction)
+    return (np.float32(bits) * np.float32(2**-23) - np.float32(127) + bend) * np.float32(np.log(2))
+
+
+@summing_kernel
+def _cell_surprise(
+    values: np.ndarray, known: np.ndarray, depth: float, own_weight: float, limit: float
+) -> float:
+    """A count x where m is expected has x log(1 + 1/m) nats, by the geometric tail.
+
+    `known` is the cluster's total of each of the cell's genes, and `depth` that of all genes.
+    """
+    bits, least = values.view(np.int32), np.int32(2**31 - 1)
+    for at in range(len(bits)):  # positive floats are in the order of their bits
+        least = min(least, bits[at])
+    # The least value stands for one count, however the cell was scaled.
+    one, own = np.int32(least).view(np.float32), sum_of(values)
+    scale = np.float32(one * max(depth - own_weight * own, own) / own)
+    weight, floor, zero = np.float32(own_weight), np.float32(limit), np.float32(0)
+    half, per_count, total = np.float32(0.5) * one, np.float32(1) / one, np.float32(0)
+    for at in range(len(values)):
+        rarity = scale / (max(known[at] - weight * values[at], zero) + half)
+        nats = values[at] * per_count * _rough_log(np.float32(1) + rarity)
+        total += min(max(nats - floor, zero), np.float32(MOST_SURPRISE))
+    return total / np.sqrt(len(values))
+
+
+@kernel
 def _surprise(
     data: np.ndarray,
     indices: np.ndarray,
@@ -26,26 +59,17 @@ def _surprise(
     clusters: np.ndarray,
     totals: np.ndarray,
     depths: np.ndarray,
-    allowed: np.ndarray,
     own_weight: float,
     limit: float,
 ) -> np.ndarray:
-    """A count x where m is expected has x log(1 + 1/m) nats, by the geometric tail."""
-    scores, rare = np.zeros(len(clusters), np.float32), np.float32(1 / np.expm1(limit))
-    for cell in range(len(clusters)):
+    scores, known = np.zeros(len(clusters), np.float32), np.empty(totals.shape[1], np.float32)
+    for cell in np.argsort(clusters):  # so that a cluster's totals stay in the cache
         values, genes = data[indptr[cell] : indptr[cell + 1]], indices[indptr[cell] :]
-        if len(values) == 0:
-            continue
-        # The least value stands for one count, however the cell was scaled.
-        row, depth, per_count = totals[clusters[cell]], sum_of(values), np.float32(1 / values.min())
-        rest = max(depths[clusters[cell]] - own_weight * depth, depth)
-        scale, half, total = np.float32(depth / rest) * per_count, 0.5 / per_count, 0.0
+        row = totals[clusters[cell]]
         for at in range(len(values)):
-            gene, count = np.uint32(genes[at]), values[at] * per_count
-            expected = (max(row[gene] - np.float32(own_weight) * values[at], 0) + half) * scale
-            if expected < (rare if count < 1.5 else count / limit) and allowed[gene]:
-                total += min(max(count * np.log1p(1 / expected) - limit, 0), MOST_SURPRISE)
-        scores[cell] = total / np.sqrt(len(values))
+            known[at] = row[np.uint32(genes[at])]
+        if len(values):
+            scores[cell] = _cell_surprise(values, known, depths[clusters[cell]], own_weight, limit)
     return scores
 
 
@@ -55,12 +79,21 @@ class MisfitModel:
     allowed: np.ndarray
     limits: np.ndarray  # for each cluster, the score above which a cell is a misfit
 
+    @cached_property
+    def _known(self) -> tuple[np.ndarray, np.ndarray]:
+        """A gene that may not be used is never a surprise."""
+        return np.where(self.allowed, self.totals, np.float32(np.inf)), self.totals.sum(
+            axis=1, dtype=float
+        )
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return MisfitModel, (self.totals, self.allowed, self.limits)
+
     def scores(self, counts: sparse.csr_matrix, clusters: np.ndarray, sampled: bool) -> np.ndarray:
         """A sampled cell is judged against the others, without its own counts."""
         arrays = counts.data.astype(np.float32, copy=False), counts.indices, counts.indptr
-        depths, clusters = self.totals.sum(axis=1, dtype=float), clusters.astype(np.int32)
         return _surprise(
-            *arrays, clusters, self.totals, depths, self.allowed, float(sampled), settings.SURPRISE
+            *arrays, clusters.astype(np.int32), *self._known, float(sampled), settings.SURPRISE
         )
 
 

@@ -10,6 +10,7 @@ from daskclust.analyses.atlas.joining import Groups, lineages_of
 from daskclust.maths.compact import CompactRows
 from daskclust.maths.counts import row_totals
 from daskclust.maths.embedding import Embedding, fit_embedding
+from daskclust.maths.jit import kernel
 from daskclust.maths.neighbours import nearest_neighbours, shared_neighbour_graph
 from daskclust.maths.profiles import Profiles
 from daskclust.maths.rows import group_means, renumber
@@ -37,17 +38,22 @@ class Node:
         if not self.of_lineages:
             return children, 1.0
         middles = rows @ self.centres.T - (self.centres**2).sum(axis=1) / 2
-        by_piece = _clarity(scores, self.owners == children[:, None])
-        return children, (
-            by_piece + _clarity(middles, np.arange(len(self.centres)) == children[:, None])
-        ) / 2
+        by_piece = _clarity(scores, self.owners, children)
+        return children, (by_piece + _clarity(middles, np.arange(len(self.centres)), children)) / 2
 
 
-def _clarity(scores: np.ndarray, is_own: np.ndarray) -> np.ndarray:
-    """1 where a rival is three times as far, squared. On the sphere that is 1 less twice the
-    score."""
-    own, rival = (np.where(chosen, scores, -9).max(axis=1) for chosen in (is_own, ~is_own))
-    return (3 * (own - rival) / (1 - 2 * rival).clip(1e-6)).clip(0, 1)
+@kernel
+def _clarity(scores: np.ndarray, owners: np.ndarray, children: np.ndarray) -> np.ndarray:
+    """1 at a third of the squared distance to a rival; on the sphere that is 1 - 2 * score."""
+    found, best = np.empty(len(scores)), np.empty(2, np.float32)
+    for cell in range(len(scores)):
+        best[:] = -9
+        for column in range(len(owners)):
+            is_own = np.uint32(owners[column] == children[cell])
+            if scores[cell, column] > best[is_own]:
+                best[is_own] = scores[cell, column]
+        found[cell] = min(max(3 * (best[1] - best[0]) / max(1 - 2 * best[0], 1e-6), 0), 1)
+    return found
 
 
 @dataclass(frozen=True)

@@ -213,7 +213,7 @@ byId("tree").append(...[...data.tree, ...codes.filter(code => !inTree.has(code))
 byId("headline").textContent = data.headline;
 byId("caption").textContent = data.caption;
 const shellWord = text => /^[\w.-]+$/.test(text) ? text : `'${text.replaceAll("'", "'\\''")}'`;
-byId("command").textContent = `daskclust label RESULT --names names.csv --from ${shellWord(data.key)} -o named.zarr`;
+byId("command").textContent = `daskclust label RESULT --names names.csv ${data.key == "cluster" ? "" : `--from ${shellWord(data.key)} `}-o named.zarr`;
 const choices = data.columns.map(({key}, value) => make("option", {value}, TITLES[key] ?? key));
 byId("colour").append(choices[0], make("option", {value: NAMES}, "name"), ...choices.slice(1));
 byId("genes").append(...Object.values(data.genes).map(({name}) => make("option", {value: name})));

@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -142,6 +143,13 @@ def _genes(text: str, name: str, rows: int) -> pd.DataFrame:
     return var[[name for name in var if isinstance(name, str) and name]]
 
 
+@lru_cache(1)
+def _lines(location: Location, stamp: str) -> tuple[bytes, np.ndarray]:
+    """The latest file and its line ends, since one range of it is asked for after another."""
+    text = _text(location).encode()
+    return text, np.r_[-1, np.flatnonzero(np.frombuffer(text, "u1") == ord("\n")), len(text)]
+
+
 @dataclass(frozen=True)
 class Barcodes:
     """Read when asked for: an unfiltered sample has millions."""
@@ -150,7 +158,10 @@ class Barcodes:
     columns: tuple[str, ...] = ()
 
     def names(self, start: int, stop: int) -> np.ndarray:
-        return np.array(_text(self.location).split("\n", stop)[start:stop], object)
+        text, ends = _lines(self.location, self.location.stamp())
+        return np.array(
+            text[ends[start] + 1 : ends[stop]].decode().split("\n")[: stop - start], object
+        )
 
     def column(self, key: str, start: int, stop: int) -> Any:
         raise KeyError(key)

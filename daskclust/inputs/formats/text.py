@@ -24,6 +24,7 @@ from daskclust.maths.counts import shift_columns
 
 DELIMITERS = "\t;,| "
 HEAD_LINES = 40
+_ID_TITLE = re.compile(r"id$|^(gene|feature|cell|barcode|name|index|row|entrez)", re.IGNORECASE)
 _NUMBER = re.compile(r"\s*[-+]?(\d[\d.,]*|[.,]\d+)([eE][-+]?\d+)?\s*|\s*(NA|N/A|NaN|nan|null)?\s*")
 _THOUSANDS = re.compile(r"(?<![\d,])[1-9]\d{0,2}(,\d{3})+(?![\d,])")
 _GENE = re.compile(
@@ -212,6 +213,15 @@ def _label_columns(header: list[str], rows: list[list[str]]) -> list[int]:
     # Numbers that never repeat are row numbers or ids; others are counts, saved without names.
     is_ids = len(set(columns[0])) == len(rows) and texts[:1] in ([], [1])
     is_ids &= not _GENE.match(header[0]) or header[0].lower() in ("gene", "genes", "feature")
+    if is_ids and 0 not in named and header[0] and not texts and not _ID_TITLE.search(header[0]):
+        numbers = pd.to_numeric(pd.Series(columns[0]), errors="coerce")
+        if len(rows) > 8 and not numbers.is_monotonic_increasing:
+            raise InputError(
+                f"The first column, {header[0]!r}, could be counts or ids. If it holds ids, "
+                "call it "
+                "id; otherwise put a column of names before it."
+            )
+        is_ids = numbers.is_monotonic_increasing
     if 0 not in named and (is_ids or not header[0]):
         named.insert(0 if header[0] else len(texts), 0)
     return named
