@@ -203,7 +203,9 @@ class Call:
 
     def deliver_table(self, table: pd.DataFrame) -> pd.DataFrame:
         if self.output:
-            write_table((table[low:high] for low, high in ranges(0, max(len(table), 1), 2**17)), self.output)
+            write_table(
+                (table[low:high] for low, high in ranges(0, max(len(table), 1), 2**17)), self.output
+            )
             self.reporter.note(f"{len(table):,} rows written to {self.output.location}")
         return table
 

@@ -49,6 +49,7 @@ def _file_system(protocol: str, options: str, process: int, environment: str) ->
     fs.dircache.use_listings_cache = False
     if "s3" in kind.protocol:
         fs.config_kwargs = {"max_pool_connections": REQUESTS_AT_ONCE, **fs.config_kwargs}
+        fs.max_concurrency = 1  # or it asks for each object's size before reading it
     return fs
 
 

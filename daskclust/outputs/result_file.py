@@ -11,7 +11,7 @@ import pandas as pd
 from daskclust.engine.location import Location
 from daskclust.engine.percell import Held, Labelled, PerCell
 from daskclust.errors import InputError
-from daskclust.inputs.container import Container, as_text, child_names, is_group
+from daskclust.inputs.container import Container, as_text, child_names, is_group, reading
 from daskclust.inputs.formats.anndata import read_frame, table_length
 from daskclust.inputs.tables import StoredTable
 from daskclust.outputs.kinds import container_at
@@ -109,8 +109,9 @@ def _read_mapping(node: Any) -> Any:
 
 
 def is_result(location: Location) -> bool:
-    if not location.name.endswith((".zarr", ".h5ad")) or not location.exists():
-        return False
+    with reading(location):
+        if not location.name.endswith((".zarr", ".h5ad")) or not location.exists():
+            return False
     try:
         with container_at(location).open() as root:
             has_x = "X" in root and root["X"].attrs.get("encoding-type") != "null"

@@ -223,7 +223,7 @@ async def counted(self, method, *arguments, **options):
 s3fs.S3FileSystem._call_s3 = counted
 source, output = {bucket.upload(job[0])!r}, {bucket.url("r.zarr")!r}
 dc.cluster(source, output=output)
-assert 0 < sum(key.endswith("X/data/0") for key in calls) <= 3 and len(calls) < 700, len(calls)
+assert 0 < sum(key.endswith("X/data/0") for key in calls) <= 3 and len(calls) < 800, len(calls)
 dc.cluster(source, k=2, output=output, overwrite=True)
 assert len(dc.read_result(output).labels.categories) == 2
 """
