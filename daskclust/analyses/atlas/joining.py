@@ -96,9 +96,10 @@ class Groups:
         profiles: Profiles | None,
         detected: np.ndarray,
         batches: np.ndarray | None,
-        is_one_lineage: bool = False,
+        is_one_lineage: bool,
+        stands_for: float,
     ) -> None:
-        self.is_one_lineage = is_one_lineage
+        self.is_one_lineage, self.stands_for = is_one_lineage, stands_for
         self.moments, self.links, self.profiles = Moments(scores, labels), links.copy(), profiles
         self.spread = np.sqrt(scores.var(axis=0, dtype=float).sum()) + 1e-30
         self.detected, self.batches = np.bincount(labels, detected), None
@@ -148,7 +149,9 @@ class Groups:
             if switches.shape[1] <= PANEL:  # whose every gene was chosen to tell types apart
                 distinct *= settings.PANEL_WEIGHT
             is_deep &= mean_of_highest(np.abs(switches), 20) > settings.CLEAR_MARKERS
-            is_state = (mutual > settings.STATE_MARKERS) & (harmonic > 1.25 * settings.SURE_SIZE)
+            # Few sampled cells may stand for many; a clear valley then makes up for them.
+            cells = harmonic * np.where(valley > settings.CLEAR_VALLEY, self.stands_for, 1)
+            is_state = (mutual > settings.STATE_MARKERS) & (cells > 1.25 * settings.SURE_SIZE)
         apart = np.minimum(distinct / settings.DISTINCT, valley / settings.ONE_POPULATION)
         apart = np.where(is_state & (valley > settings.ONE_POPULATION), np.maximum(apart, 1), apart)
         if self.batches is not None:

@@ -60,6 +60,7 @@ def _clarity(scores: np.ndarray, owners: np.ndarray, children: np.ndarray) -> np
 class NodeSettings:
     genes: int
     allowed: np.ndarray | None  # which genes may be used; None for the user's own embedding
+    stands_for: float = 1  # cells of the input, for each in the sample
 
 
 def _prototypes(
@@ -145,7 +146,14 @@ def fit_node(
     del bands
     corrected = own_batches if embedding.correction else None
     types = Groups(
-        scores, communities, links, profiles, own.lengths, corrected, alike is not None
+        scores,
+        communities,
+        links,
+        profiles,
+        own.lengths,
+        corrected,
+        alike is not None,
+        about.stands_for,
     ).types()
     lineages = lineages_of(types, links) * (not in_one_step)
     if lineages.max() > 0:

@@ -227,7 +227,9 @@ def cluster_atlas(
         sample = take_sample(run, "the embedding", blocks, sample.rows, sample.lots)
     cells = run.keep("Gathering the sample", Sample.load, sample)
     own_batches = None if batches is None else batches[surveyed.ranks_of(sample.rows)]
-    about = NodeSettings(settings.genes, allowed if rep is None else None)
+    about = NodeSettings(
+        settings.genes, allowed if rep is None else None, len(surveyed) / len(sample)
+    )
     tree, clusters = fit_tree(run, cells, sample.lots, own_batches, about)
     misfit, scores = None, np.empty(0)
     if about.allowed is not None:

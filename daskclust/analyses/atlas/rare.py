@@ -39,8 +39,11 @@ def _beyond_valley(
         middle = np.median(along[members])
         spread = max(1.48 * np.median(np.abs(along[members] - middle)), 1)
         grid = np.linspace(0, middle, 30)
-        widths, near = np.linspace(0.5, 0.5 * spread, len(grid)), along > -2
-        density = weights[near] @ np.exp(-0.5 * ((along[near, None] - grid) / widths) ** 2) / widths
+        widths, step = np.linspace(0.5, 0.5 * spread, len(grid)), max(middle / 200, 0.05)
+        near = (along > -2) & (along < middle + 3 * spread)
+        binned = np.bincount(((along[near] + 2) / step).astype(int), weights[near])
+        places = (np.arange(len(binned))[:, None] + 0.5) * step - 2
+        density = binned @ np.exp(-0.5 * ((places - grid) / widths) ** 2) / widths
         low = int(density.argmin())
         depth = density[low] / max(density[low:].max(), 1e-300)
         beyond = np.flatnonzero(along > (grid[low] if depth < 1 else middle))

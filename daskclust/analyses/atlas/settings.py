@@ -19,7 +19,7 @@ ISLAND = 0.004
 
 # ---- When two groups of cells are different types; see `joining.apartness`
 ONE_POPULATION = 3.0  # standard deviations; the halves of one Gaussian are 2.65 apart
-DEEP_VALLEY = 7.0
+CLEAR_VALLEY, DEEP_VALLEY = 4.3, 7.0
 SURE_SIZE = 120  # the harmonic size at which a gap is mostly believed
 CLEAR_MARKERS = 0.43  # the mean switch of the best 20 genes
 STATE_MARKERS = 0.2  # of the best 5 on each side, for states along a continuum
