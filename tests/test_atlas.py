@@ -104,3 +104,11 @@ def test_excluded_genes_play_no_part(atlas):
     both = ad.AnnData(sparse.hstack([atlas.X, extra], "csr"), atlas.obs, pd.DataFrame(index=names))
     assert ari(dc.cluster(both).labels, atlas.obs["cell_type"]) < 0.8
     assert ari(dc.cluster(both, exclude_genes="HIST*").labels, atlas.obs["cell_type"]) > 0.99
+
+
+def test_thinned_copies_of_one_cell_are_no_type(monkeypatch):
+    monkeypatch.setattr("daskclust.analyses.sample.MOST_CELLS", 600)
+    dc.oversample(
+        dc.simulate(1000, genes=4000, types=3, depth=600), "many.zarr", cells=30_000, thin=0.9
+    )
+    assert len(dc.cluster("many.zarr").labels.categories) == 3

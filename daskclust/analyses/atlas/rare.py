@@ -16,6 +16,7 @@ GENES, COMPONENTS, MOST_CANDIDATES = 1000, 20, 30
 FEWEST_ORDINARY = 15
 VALLEY = 0.9  # of the density at the candidate, to which it must fall on the way to its host
 EMPTY_VALLEY, ISLAND_MARKERS = 1e-3, 4  # beyond so deep a valley, so few markers are enough
+NEAR_COPY, MOST_COMPARED = 0.75, 400  # the share of their genes that two cells both have; cells
 EXPLAINED = 0.7  # of its markers; if one other cluster has them, it is a mixture of the two
 
 
@@ -64,6 +65,14 @@ def _clear_markers(profiles: Profiles) -> np.ndarray:
     return np.flatnonzero(
         fourfold & (own > 0.25) & (host < 0.4 * own) & (own - host > SURE * error)
     )
+
+
+def _are_originals(cells: CompactRows) -> np.ndarray:
+    """False for a cell with nearly the genes of an earlier one: a sample that was sequenced or
+    oversampled again gives clumps of those, which are no types."""
+    detected = cells.csr().sign()
+    shared, lengths = (detected @ detected.T).toarray(), cells.lengths
+    return ~np.tril(shared > NEAR_COPY * (lengths[:, None] + lengths - shared), -1).any(axis=1)
 
 
 def find_rare_types(
@@ -115,7 +124,10 @@ def find_rare_types(
             settings.FEWEST_RARE_CELLS, weights[members].sum() / 2
         ):
             continue
-        both, groups = np.r_[rest, own], np.repeat([0, 1], [len(rest), len(own)])
+        distinct = own[:MOST_COMPARED][_are_originals(misfits[own[:MOST_COMPARED]])]
+        if len(distinct) < settings.FEWEST_RARE_CELLS:
+            continue
+        both, groups = np.r_[rest, distinct], np.repeat([0, 1], [len(rest), len(distinct)])
         profiles = Profiles.zeros(2, len(genes)).add(counts[both], groups, depths[both])
         markers = _clear_markers(profiles)
         elsewhere = others[:, genes[markers]] > 0.5 * profiles.means(1, SHARE)[markers]
