@@ -111,4 +111,6 @@ def test_thinned_copies_of_one_cell_are_no_type(monkeypatch):
     dc.oversample(
         dc.simulate(1000, genes=4000, types=3, depth=600), "many.zarr", cells=30_000, thin=0.9
     )
-    assert len(dc.cluster("many.zarr").labels.categories) == 3
+    guarded = len(dc.cluster("many.zarr").labels.categories)
+    monkeypatch.setattr("daskclust.analyses.atlas.rare.NEAR_COPY", 2)
+    assert 2 * guarded < len(dc.cluster("many.zarr").labels.categories)

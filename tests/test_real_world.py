@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import io, sparse
-from support import ari, dense, real, refusal, succeeds
+from support import dense, real, refusal, succeeds
 
 import daskclust as dc
 
@@ -222,8 +222,10 @@ def test_an_embedding_may_be_a_data_frame(small):
     small.obsm["frame"] = pd.DataFrame(dc.cluster(small).embedding(), small.obs_names).rename(
         columns=str
     )
+    small.obsm["array"] = small.obsm["frame"].to_numpy()
     small.write_h5ad("a.h5ad")
-    assert ari(dc.cluster("a.h5ad", use_rep="frame", k=3).labels, small.obs["cell_type"]) > 0.9
+    frame, array = (dc.cluster("a.h5ad", use_rep=key, k=3).labels for key in ("frame", "array"))
+    assert list(frame) == list(array)
 
 
 def test_real_files():

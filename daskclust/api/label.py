@@ -189,7 +189,7 @@ def _read_names(given: Any) -> tuple[dict[str, str], dict[str, int]]:
         )
     pairs = zip(table["cluster"], table.get("cells", ()))
     sizes = {cluster: int(size) for cluster, size in pairs if size.isdigit()}
-    return dict(zip(table["cluster"], table["name"])), sizes
+    return dict(zip(table["cluster"], table["name"].str.replace("\xa0", " "))), sizes
 
 
 def _as_listed(key: str, clusters: pd.Index, column: str) -> str:

@@ -6,28 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from daskclust.maths.counts import column_places, narrowest_dtype
-from daskclust.maths.jit import kernel
+from daskclust.maths.counts import column_places, narrowest_dtype, take_entries
 
 BAND_CELLS = 2000
-
-
-@kernel
-def _gather(
-    data: np.ndarray, indices: np.ndarray, indptr: np.ndarray, rows: np.ndarray, places: np.ndarray
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    room = 1
-    for row in rows:
-        room += indptr[row + 1] - indptr[row]
-    values, columns = np.empty(room, np.float32), np.empty(room, np.int32)
-    offsets, used = np.zeros(len(rows) + 1, np.int32), np.uint64(0)
-    for number, row in enumerate(rows):
-        for at in range(np.uint64(indptr[row]), np.uint64(indptr[row + 1])):
-            place = places[np.uint32(indices[at])]
-            values[used], columns[used] = data[at], place
-            used += np.uint64(place >= 0)  # no branch: it would be mispredicted
-        offsets[number + 1] = used
-    return values[:used].copy(), columns[:used].copy(), offsets
 
 
 @dataclass(frozen=True)
@@ -91,7 +72,10 @@ class CompactRows:
         """As float32, with only these genes."""
         genes = np.arange(self.genes) if genes is None else genes
         places = column_places(genes, self.genes)
-        found = [_gather(p.data, p.indices, p.indptr, rows, places) for p, rows in self._by_part()]
+        found = [
+            take_entries(p.data, p.indices, p.indptr, places, rows, np.dtype("f4"))
+            for p, rows in self._by_part()
+        ]
         if not found:
             return sparse.csr_matrix((0, len(genes)), dtype=np.float32)
         values, columns, offsets = zip(*found)

@@ -81,13 +81,18 @@ def inspect_rows(
 
 
 @kernel
-def _take(
-    data: np.ndarray, indices: np.ndarray, indptr: np.ndarray, places: np.ndarray, rows: np.ndarray
+def take_entries(
+    data: np.ndarray,
+    indices: np.ndarray,
+    indptr: np.ndarray,
+    places: np.ndarray,
+    rows: np.ndarray,
+    dtype: np.dtype,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     room = 1
     for row in rows:
         room += indptr[row + 1] - indptr[row]
-    values, columns = np.empty(room, data.dtype), np.empty(room, np.int32)
+    values, columns = np.empty(room, dtype), np.empty(room, np.int32)
     offsets, used = np.zeros(len(rows) + 1, np.int32), np.uint64(0)
     for number, row in enumerate(rows):
         for at in range(np.uint64(indptr[row]), np.uint64(indptr[row + 1])):
@@ -103,7 +108,7 @@ def take_columns(
 ) -> sparse.csr_matrix:
     """Move column j to places[j], dropping those at -1; of these rows only, if given."""
     rows = np.arange(block.shape[0]) if rows is None else rows.astype(np.int64, copy=False)
-    arrays = _take(block.data, block.indices, block.indptr, places, rows)
+    arrays = take_entries(block.data, block.indices, block.indptr, places, rows, block.dtype)
     return sparse.csr_matrix(arrays, (len(rows), width))
 
 

@@ -18,7 +18,7 @@ def page():
     from playwright.sync_api import sync_playwright
 
     with sync_playwright() as driver:
-        flags = ["--no-sandbox", "--enable-unsafe-swiftshader", "--disable-background-networking"]
+        flags = ["--enable-unsafe-swiftshader", "--disable-background-networking"]
         browser = driver.chromium.launch(executable_path=shutil.which("chromium"), args=flags)
         page, problems = (
             browser.new_context(offline=True, viewport={"width": 1500, "height": 900}).new_page(),
