@@ -77,12 +77,7 @@ def label(
             )
         labels = _splice(result, as_labels(result.column(from_)), subs).remove_unused_categories()
         given = {_as_listed(key, labels.categories, from_): name for key, name in given.items()}
-        lookup, distinct = pd.factorize(
-            np.array([given.get(x) or x for x in labels.categories], object)
-        )
-        named = pd.Categorical.from_codes(
-            np.append(lookup, -1).astype(labels.codes.dtype)[labels.codes], distinct
-        )
+        named = _merged_by_name(labels.codes, [given.get(x) or x for x in labels.categories])
         if earlier is not None:
             renamed = [x for x in labels.categories if given.get(x) or x in spliced]
             named = _over_earlier(earlier, named, labels, renamed, spliced)
@@ -224,8 +219,12 @@ def _splice(result: Result, labels: pd.Categorical, subs: dict[str, Result]) -> 
                 "name."
             )
         names += new
+    return _merged_by_name(codes, names)
+
+
+def _merged_by_name(codes: np.ndarray, names: list[str]) -> pd.Categorical:
     lookup, distinct = pd.factorize(np.array(names, object))
-    return pd.Categorical.from_codes(np.append(lookup, -1)[codes], distinct)
+    return pd.Categorical.from_codes(np.append(lookup, -1).astype(codes.dtype)[codes], distinct)
 
 
 def _rows_of(result: Result, own: Result, name: str) -> np.ndarray:
