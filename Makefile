@@ -32,11 +32,11 @@ test-wheel:
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
-$(VENV)/installed: pyproject.toml | $(BIN)/python
+$(VENV)/installed: pyproject.toml daskclust/version.py | $(BIN)/python
 	$(BIN)/pip install -q -e .
 	touch $@
 
-$(VENV)/installed-test: pyproject.toml | $(BIN)/python
+$(VENV)/installed-test: pyproject.toml daskclust/version.py | $(BIN)/python
 	$(BIN)/pip install -q -e ".[test,lint,s3,tls]"
 	touch $@ $(VENV)/installed
 

@@ -8,54 +8,52 @@ from daskclust.version import __version__
 
 if TYPE_CHECKING:
     from daskclust.api.cluster import cluster
-    from daskclust.api.convert import convert, oversample
+    from daskclust.api.convert import convert
     from daskclust.api.cut import cut
-    from daskclust.api.dataset import open
     from daskclust.api.export import export
     from daskclust.api.heterogeneity import heterogeneity
     from daskclust.api.label import label
-    from daskclust.api.layouts import tsne, umap
-    from daskclust.api.mapping import map_to_reference, save_reference
+    from daskclust.api.map_to_reference import map_to_reference
     from daskclust.api.markers import markers
-    from daskclust.api.pseudobulk import proportions, pseudobulk
+    from daskclust.api.open import open
+    from daskclust.api.oversample import oversample
+    from daskclust.api.proportions import proportions
+    from daskclust.api.pseudobulk import pseudobulk
     from daskclust.api.qc import qc
-    from daskclust.api.result import Result, read_result
+    from daskclust.api.save_reference import save_reference
     from daskclust.api.simulate import simulate
+    from daskclust.api.split import split
     from daskclust.api.suggest import suggest
+    from daskclust.api.tsne import tsne
+    from daskclust.api.umap import umap
     from daskclust.app import plots
     from daskclust.app.plot import plot
     from daskclust.app.report import report
+    from daskclust.results.result import Result, read_result
 
-# Loaded on first use, so that `--help` and workers import only what they need.
+# Any other function has a module of its own name in `api`.
 _HOMES = {
-    **{x: f"api.{x}" for x in ("cluster", "convert", "cut", "export", "heterogeneity", "label")},
-    **{x: f"api.{x}" for x in ("markers", "pseudobulk", "qc", "simulate", "suggest")},
-    "Result": "api.result",
-    "map_to_reference": "api.mapping",
-    "open": "api.dataset",
-    "oversample": "api.convert",
+    "Result": "results.result",
+    "read_result": "results.result",
     "plot": "app.plot",
-    "proportions": "api.pseudobulk",
-    "read_result": "api.result",
     "report": "app.report",
-    "save_reference": "api.mapping",
-    "tsne": "api.layouts",
-    "umap": "api.layouts",
 }
 __all__ = [
     "InputError", "Result", "RunError", "__version__", "cluster", "convert", "cut", "export",
     "heterogeneity", "label", "map_to_reference", "markers", "open", "oversample", "plot", "plots",
     "proportions", "pseudobulk", "qc", "read_result", "report", "save_reference", "simulate",
-    "suggest", "tsne", "umap",
+    "split", "suggest", "tsne", "umap",
 ]  # fmt: skip
 
 
 def __getattr__(name: str) -> Any:
+    """Loaded on first use, so that `--help` and workers import only what they need."""
     if name == "plots":
         return importlib.import_module("daskclust.app.plots")
-    if name not in _HOMES:
+    if name not in __all__:
         raise AttributeError(f"module 'daskclust' has no attribute {name!r}")
-    return getattr(importlib.import_module(f"daskclust.{_HOMES[name]}"), name)
+    home = _HOMES.get(name, f"api.{name}")
+    return getattr(importlib.import_module(f"daskclust.{home}"), name)
 
 
 def __dir__() -> list[str]:

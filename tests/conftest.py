@@ -1,3 +1,7 @@
+import shutil
+
+import anndata as ad
+import numpy as np
 import pytest
 from hypothesis import settings
 
@@ -52,3 +56,31 @@ def client():
         Client(cluster, set_as_default=False) as client,
     ):
         yield client
+
+
+@pytest.fixture(scope="session")
+def _study(_atlas, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("study")
+    (folder / "in").mkdir()
+    cells = _atlas[np.random.default_rng(0).permutation(2400)].copy()
+    cells.obs = cells.obs.rename(columns={"cell_type": "truth"})
+    for number, name in enumerate(["in/a", "in/b", "later"]):
+        sample = cells[800 * number : 800 * (number + 1)].copy()
+        sample.obs_names = [f"AAAC{n}" for n in range(800)]
+        sample.write_h5ad(folder / f"{name}.h5ad")
+    dc.cluster(folder / "in/*.h5ad", batch="source", output=folder / "r.zarr", quiet=True)
+    return folder
+
+
+@pytest.fixture
+def study(_study, tmp_path):
+    """Here: in/a.h5ad, in/b.h5ad and later.h5ad, which share barcodes, and r.zarr of the first two.
+    Returns that result's obs."""
+    shutil.copytree(_study, tmp_path, dirs_exist_ok=True)
+    return ad.read_zarr("r.zarr").obs
+
+
+@pytest.fixture
+def small_maps(monkeypatch):
+    monkeypatch.setattr("daskclust.analyses.layouts.passes.TSNE_CELLS", 300)
+    monkeypatch.setattr("daskclust.analyses.layouts.passes.UMAP_CELLS", 300)

@@ -1,5 +1,6 @@
 import contextlib
 import io
+import json
 import os
 import re
 import shlex
@@ -124,3 +125,34 @@ def among_droplets(cells, count):
     genes = rng.choice(len(pooled), len(rows), p=pooled / pooled.sum())
     droplets = sparse.csr_matrix((np.ones(len(rows), "f4"), (rows, genes)), (count, len(pooled)))
     return anndata.AnnData(sparse.vstack([cells.X, droplets], "csr"), var=cells.var)
+
+
+def run(line):
+    return succeeds(*shlex.split(line))
+
+
+def refused(line):
+    return refusal(*shlex.split(line))
+
+
+def stored(path):
+    """As anndata reads it."""
+    import anndata
+
+    return (anndata.read_zarr if str(path).endswith(".zarr") else anndata.read_h5ad)(path)
+
+
+def texts(values):
+    return [None if pd.isna(value) else str(value) for value in values]
+
+
+def report_data(path):
+    page = Path(path).read_text("utf-8")
+    return json.loads(re.search(r'id="data" type="application/json">(.*?)</script>', page)[1])
+
+
+def save_report_names(path, names, file="n.csv"):
+    """As the page's button does, which tests/servers presses."""
+    groups = report_data(path)["groups"].values()
+    rows = [(x["id"], names.get(x["id"], x["name"]), x["identity"]) for x in groups]
+    pd.DataFrame(rows, columns=["cluster", "name", "identity"]).to_csv(file, index=False)

@@ -236,7 +236,7 @@ def test_a_damaged_checkpoint_costs_one_rerun(atlas_path, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr("daskclust.analyses.atlas.passes.search_clusters", interrupt)
         assert cli("cluster", atlas_path, "-o", "r.zarr")[0] == 1
-    next(Path("r.zarr.work").glob("*/done/measuring*/*")).write_bytes(b"")
+    next(Path("r.zarr.work").glob("*/done/SurveyBlock*/*")).write_bytes(b"")
     code, _, said = cli("cluster", atlas_path, "-o", "r.zarr")
     assert (code, "is damaged" in said, "Traceback" in said) == (1, True, False)
     assert cli("cluster", atlas_path, "-o", "r.zarr")[0] == 0

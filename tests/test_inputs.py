@@ -176,7 +176,7 @@ def test_empty_droplets_do_not_become_cell_types(atlas, clustered):
 def test_limits_are_refused_quickly(atlas_path, monkeypatch):
     with pytest.raises(dc.InputError, match="500,000 genes"):
         dc.open(ad.AnnData(sparse.csr_matrix((2, 500_001))))
-    monkeypatch.setattr("daskclust.api.keys.MOST_GROUPS", 3)
+    monkeypatch.setattr("daskclust.results.keys.MOST_GROUPS", 3)
     assert "may have 3" in refusal("cluster", atlas_path, "-o", "r.zarr", "--batch", "donor")
 
 

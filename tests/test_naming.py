@@ -189,7 +189,7 @@ def test_suggested_names_go_to_the_clustering_that_they_were_made_for(atlas, clu
         assert (
             (dc.label(clustered, names=names, **options).obs["cell_type"] == "mine") == expected
         ).all()
-    with pytest.raises(dc.InputError, match="--from"):
+    with pytest.raises(dc.InputError, match="another clustering"):
         dc.label(clustered, names=names)
 
 

@@ -29,7 +29,7 @@ def test_anndata_opens_the_result(atlas_path, atlas, clustered, tmp_path, monkey
         stored.var["heterogeneity"], dc.heterogeneity(atlas)["heterogeneity"]
     )
     about = stored.uns["daskclust"]
-    assert (about["format_version"], about["seed"], about["matrix"]) == (2, 0, "X (counts)")
+    assert (about["format_version"], about["seed"], about["matrix"]) == (3, 0, "X (counts)")
     assert [entry.name for entry in tmp_path.iterdir()] == [path]
 
 
@@ -52,9 +52,9 @@ def test_scanpy_carries_on_from_it(clustered, atlas):
 
 
 def test_other_cells_are_refused(clustered, atlas):
-    with pytest.raises(dc.InputError, match="same order"):
-        dc.markers(atlas[::-1].copy(), groupby=clustered)
     atlas.obs_names = "other-" + atlas.obs_names
+    with pytest.raises(dc.InputError, match="not of these cells"):
+        dc.markers(atlas, groupby=clustered)
     with pytest.raises(dc.InputError, match="other-cell0"):
         clustered.annotate(atlas)
 

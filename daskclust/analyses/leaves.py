@@ -101,7 +101,7 @@ def with_sampled(surveyed: Survey, items: list[tuple[Any, ...]]) -> list[tuple[A
     return [(*item, own) for item, own in zip(items, sampled)]
 
 
-def _profile_leaves(
+def profile_leaves(
     cells: CompactRows,
     leaves: np.ndarray,
     extra: list[tuple[CompactRows, np.ndarray]],
@@ -166,7 +166,7 @@ def grow_tree(
         cells = leaves.cells or run.keep("Gathering the sample", Sample.load, sample)
         extra = [(counts, numbers[own]) for counts, own in leaves.extra]
         item = cells, numbers[np.concatenate(found.sampled)], extra, clusters, leaves.genes
-        genes, sampled, roots, shares = run.map("Describing clusters", _profile_leaves, [item])[0]
+        genes, sampled, roots, shares = run.map("Describing clusters", profile_leaves, [item])[0]
     members = indicator(numbers[:-1].clip(0), len(sizes)).tocsr()
     pairs = (members @ found.companions @ members.T).tocoo()
     evidence = Evidence(

@@ -13,6 +13,7 @@ from daskclust.engine.percell import SpanTable
 from daskclust.engine.run import Blocks, Run, per_span
 from daskclust.engine.spans import Span
 from daskclust.maths.compact import CompactRows
+from daskclust.maths.quality import scrambled
 from daskclust.maths.rows import members_by_group
 
 MOST_CELLS = 50_000
@@ -24,9 +25,7 @@ SPARE = 1.2  # drawn beyond what is needed, since filters take some
 def lots_of(fingerprints: np.ndarray, seed: int) -> np.ndarray:
     """From 0 to 1."""
     mixed = fingerprints + np.random.default_rng(seed).integers(2**64, dtype=np.uint64)
-    for shift, factor in (30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB):  # SplitMix64
-        mixed = (mixed ^ mixed >> np.uint64(shift)) * np.uint64(factor)
-    return (mixed ^ mixed >> np.uint64(31)) / 2.0**64
+    return scrambled(mixed) / 2.0**64
 
 
 def _batch_quota(batches: int) -> int:

@@ -21,25 +21,14 @@ from daskclust.engine.run import Blocks, Run
 from daskclust.engine.spans import Span, spans_of
 from daskclust.errors import InputError
 from daskclust.inputs.array import blocks_of
+from daskclust.inputs.reasons import KEPT, REASONS
 from daskclust.inputs.stacked import Stacked
 from daskclust.maths.compact import CompactRows
 from daskclust.maths.counts import take_columns
 from daskclust.maths.entropy import Histogram, Shrinkage, add_other_terms, histogram_of
-from daskclust.maths.quality import measure_cells, totals_of_few
+from daskclust.maths.quality import measure_cells, order_mark, totals_of_few
 from daskclust.maths.totals import sparse_group_totals
 
-KEPT = -1
-REASONS = (
-    "not selected",
-    "no counts",
-    "empty droplet",
-    "too few counts",
-    "too few genes",
-    "too many mitochondrial counts",
-    "too many counts",
-    "too many genes",
-    "doublet",
-)
 SHALLOW = 100  # counts; EmptyDrops takes barcodes up to here to be ambient
 
 
@@ -86,6 +75,7 @@ class _Partial:
     histogram: Histogram
     group_totals: sparse.csr_matrix
     draws: Draws
+    order: int
 
     def __add__(self, other: "_Partial") -> "_Partial":
         return _Partial(*(getattr(self, f.name) + getattr(other, f.name) for f in fields(self)))
@@ -137,6 +127,7 @@ class _SurveyBlock:
             histogram_of(CompactRows.over(counts)[keep]),
             sparse_group_totals(counts, np.where(keep & (self.groups > 0), own, -1), self.groups),
             Draws(span.rows[drawn], cells["lots"][drawn], lengths, own[drawn]),
+            order_mark(span.rows, cells["genes"]),
         )
 
 
@@ -150,6 +141,8 @@ class Survey:
     histogram: Histogram
     group_totals: sparse.csr_matrix
     drawn: Sample | None
+    reasons: np.ndarray  # how many cells were left out for each
+    order: int  # the `order_mark` of every cell that was asked for
 
     def __len__(self) -> int:
         return self.histogram.cells
@@ -231,9 +224,8 @@ def survey(
         sample = take_sample(
             run, f"cells after {stage}", blocks, draws.rows[chosen], draws.lots[chosen]
         )
-    return Survey(
-        matrix, quality, keep, blocks, found.barcodes, found.histogram, found.group_totals, sample
-    )
+    totals = found.barcodes, found.histogram, found.group_totals
+    return Survey(matrix, quality, keep, blocks, *totals, sample, found.reasons, found.order)
 
 
 @dataclass(frozen=True)

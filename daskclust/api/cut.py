@@ -2,10 +2,12 @@
 
 from typing import Any, Unpack
 
-from daskclust.api.call import Call
-from daskclust.api.needs import embedding_needs
-from daskclust.api.options import Options, Path
-from daskclust.api.result import Result, as_result
+from daskclust.calls.editing import Edit
+from daskclust.calls.options import Options
+from daskclust.engine.plan import embedding_needs
+from daskclust.given import Path
+from daskclust.results.result import Result
+from daskclust.results.storage import delivered
 
 
 def cut(
@@ -24,10 +26,8 @@ def cut(
     Returns:
         The result with new `cluster`, `cluster_coarse`, `cluster_fine` and `cluster_confidence`.
     """
-    with Call(None, options, output, reads=result) as call:
-        result = as_result(result).cut(k=k, resolution=resolution)
+    with Edit(result, options, output, locals()) as edit:
+        result = edit.result.cut(k=k, resolution=resolution)
         if output is not None:
-            call.start_on(
-                embedding_needs(len(result), task=8 * len(result.tree.sizes) ** 2), result
-            )
-        return call.deliver(result)
+            edit.begin(embedding_needs(len(result), task=8 * len(result.tree.sizes) ** 2))
+        return delivered(result, edit)

@@ -8,20 +8,18 @@ from typing import Any, Unpack
 import numpy as np
 import pandas as pd
 
-from daskclust.api.call import Call
-from daskclust.api.needs import embedding_needs
-from daskclust.api.options import Options, Path
-from daskclust.api.result import as_result
-from daskclust.api.where import chosen_cells
+from daskclust.calls.editing import Edit, cells_where
+from daskclust.calls.options import Options
 from daskclust.engine.percell import PerCell
+from daskclust.engine.plan import embedding_needs
 from daskclust.engine.rowwise import map_rows
 from daskclust.engine.spans import Span
 from daskclust.errors import InputError
+from daskclust.given import Path
 from daskclust.outputs.kinds import CELLS
 from daskclust.outputs.result_file import TSNE, UMAP
 from daskclust.outputs.spreadsheet import arrow_table, csv_lines, write_table
-
-_INTERNAL = ("cluster_leaf", "cluster_support")
+from daskclust.results.table import INTERNAL
 
 
 @dataclass(frozen=True)
@@ -57,26 +55,26 @@ def export(
     Returns:
         The table if there is no `output`; otherwise nothing, since it is never held whole.
     """
-    with Call(None, options, output, CELLS, result, ("where",)) as call:
-        result = as_result(result)
+    with Edit(result, options, output, locals(), CELLS, takes=("where",)) as call:
+        result = call.result
         sources: dict[str, PerCell] = {"cell": result.names}
         sources |= {
             key + "_" * (key == "cell"): x
             for key, x in result.columns.items()
-            if key not in _INTERNAL
+            if key not in INTERNAL
         }
         sources |= {name: result.arrays[name] for name in (UMAP, TSNE) if name in result.obsm}
         if call.output:  # a column that the result lacks may be the user's own
             titles = "|".join([*map(re.escape, sources), r"(umap|tsne)_[12]"])
             call.output = replace(call.output, kind=replace(CELLS, header=f"cell(,({titles}))+"))
-            call.protect()
+            call.protect([])
         rows: Any = range(len(result))
         if call.settings.where is not None and not len(
-            rows := np.flatnonzero(chosen_cells(call.settings.where, result))
+            rows := np.flatnonzero(cells_where(result, call.settings.where, options))
         ):
             raise InputError("No cell meets all the conditions of --where.")
         run, step = (
-            call.start_on(embedding_needs(len(result)), result),
+            call.begin(embedding_needs(len(result))),
             _Tabulate(list(sources), call.output.ending if call.output else None),
         )
         parts: Iterator[Any] = (

@@ -5,16 +5,21 @@ from typing import Any, Unpack
 import numpy as np
 import pandas as pd
 
+from daskclust.analyses.needs import needs_of
 from daskclust.analyses.scec.gene_store import gene_store
 from daskclust.analyses.scec.imputation import check_imputable, imputation_bytes, smooth
 from daskclust.analyses.scec.permutations import permutation_p_values
 from daskclust.analyses.scec.selection import scec_genes
 from daskclust.analyses.scec.weights import gene_weights
 from daskclust.analyses.survey import heterogeneity_of
-from daskclust.api.call import Call
-from daskclust.api.needs import needs_of
-from daskclust.api.options import Options, Path
+from daskclust.calls.call import Call
+from daskclust.calls.measuring import (
+    group_numbers,
+    measure,
+)
+from daskclust.calls.options import Options
 from daskclust.errors import InputError, require_at_least
+from daskclust.given import Path
 from daskclust.inputs.genes import gene_symbols
 from daskclust.maths.entropy import benjamini_hochberg, weighted_totals
 from daskclust.outputs.kinds import GENES
@@ -61,10 +66,10 @@ def heterogeneity(
         raise InputError("Give either --top or --threshold, not both.")
     if impute and not shrink:
         raise InputError("--impute always uses shrinkage.")
-    with Call(data, options, output, GENES, [groupby, weights]) as call:
+    with Call(data, options, output, GENES, locals()) as call:
         counts, rows = call.counts, call.rows
         counts.require_counts("Heterogeneity")
-        groups = None if groupby is None else call.group_numbers(groupby, "group")
+        groups = None if groupby is None else group_numbers(call, groupby, "group")
         by_gene = np.ones(len(counts.var)) if weights is None else gene_weights(counts.var, weights)
         if impute:
             check_imputable(len(rows))
@@ -72,10 +77,9 @@ def heterogeneity(
             imputation_bytes(len(rows)) + 300_000_000 * min(len(rows) / 30_000, 1) if impute else 0
         )
         extra += 0 if groups is None else 24 * (int(groups.max()) + 1) * len(counts.var)
-        identity = groups, permutations, impute, top, threshold, by_gene, shrink
-        run = call.start(needs_of(counts.matrix, extra, extra), "genes", *identity)
+        run = call.begin(needs_of(counts.matrix, extra, extra))
 
-        surveyed = call.survey(None if impute else groups, sampled=impute)
+        surveyed = measure(call, None if impute else groups, sampled=impute)
         shrinkage = surveyed.shrinkage if shrink else surveyed.shrinkage.without_shrinking()
         values = np.where(counts.shared, heterogeneity_of(run, surveyed, shrinkage), np.nan)
         groups = None if groups is None else surveyed.kept(groups)

@@ -6,29 +6,24 @@ from typing import Any, Literal, Unpack
 import numpy as np
 import pandas as pd
 
-from daskclust.analyses.markers.passes import MarkerStatistics, marker_bytes, marker_statistics
-from daskclust.api.call import Call
-from daskclust.api.families import families_of
-from daskclust.api.keys import Rows
-from daskclust.api.needs import needs_of
-from daskclust.api.options import Options, Path, as_list
-from daskclust.api.result import Result
-from daskclust.engine.plan import Needs
-from daskclust.engine.spans import span_cells
+from daskclust.calls.call import Call
+from daskclust.calls.marker_tables import compare_groups, marker_needs, marker_table
+from daskclust.calls.measuring import (
+    labelled_rows,
+)
+from daskclust.calls.options import Options
 from daskclust.errors import InputError, require_at_least, unknown
-from daskclust.inputs.counts import Counts
-from daskclust.inputs.genes import gene_symbols
-from daskclust.maths.entropy import benjamini_hochberg
+from daskclust.given import Path, as_list
 from daskclust.outputs.kinds import MARKERS
+from daskclust.results.families import families_of
 
-_STATISTICS = ("auroc", "log2_fold_change", "fraction_in", "fraction_out", "p_value")
 SIBLINGS = "siblings"
 
 
 def markers(
     data: Any,
     *,
-    groupby: Any,
+    groupby: Any = None,
     top: int | None = None,
     rank_by: Literal["auroc", "specificity"] = "auroc",
     group: Any = None,
@@ -41,6 +36,7 @@ def markers(
     Args:
         data: A path, URL or pattern, an AnnData, or a list of them.
         groupby: A key, several, a Result or a label for each cell. Cells without one are left out.
+            By default it is the result's names, or else its clusters.
         top: Keep only this many genes of each group.
         rank_by: "specificity" (COSG; Dai 2022) puts first the genes that few other cells have,
             which name a type; "auroc", those that are most consistently higher.
@@ -55,14 +51,15 @@ def markers(
     require_at_least(1, top=top)
     if rank_by not in ("auroc", "specificity"):
         raise unknown("ranking", rank_by, ("auroc", "specificity"), "daskclust markers")
-    with Call(data, options, output, MARKERS, groupby) as call:
+    with Call(data, options, output, MARKERS, locals()) as call:
+        groupby = call.keys.or_shown(groupby)
         labels = call.keys.groups(groupby, call.rows)
         if len(names := labels.categories) < 2:
             raise InputError(f"Markers compare groups, but all cells are in {names[0]!r}.")
         wanted = np.arange(len(names)) if group is None else _numbers(group, names)
         comparisons = list(_comparisons(call, groupby, labels, wanted, versus))
-        call.start(marker_needs(call, len(names), top), "markers", labels.codes, comparisons)
-        rows, codes = call.labelled_rows(labels.codes)
+        call.begin(marker_needs(call, len(names), top))
+        rows, codes = labelled_rows(call, labels.codes)
         tables = []
         for number, (own, others) in enumerate(comparisons):
             # The groups that are only compared against count as one.
@@ -108,7 +105,7 @@ def _comparisons(
     if versus is None:
         yield np.arange(len(names)), np.empty(0, int)
     elif as_list(versus) == [SIBLINGS] and SIBLINGS not in names:
-        result = key if isinstance(key, Result) else call.keys.result
+        result = call.keys.result_for(key)
         if result is None:
             raise InputError("--versus siblings needs the result that has the tree: add --result.")
         everyone = np.full(len(call.cells), -1, labels.codes.dtype)
@@ -123,57 +120,3 @@ def _comparisons(
         if not len(own := np.setdiff1d(wanted, others)):
             raise InputError("--versus names every group that was asked for. Leave one to compare.")
         yield from ((np.array([number]), others) for number in own)
-
-
-def marker_needs(call: Call, groups: int, top: int | None, more: float = 0) -> Needs:
-    matrix, genes = call.counts.matrix, len(call.counts.var)
-    spans = len(call.rows) // span_cells(len(call.rows), matrix.genes_per_cell)
-    driver, task = marker_bytes(groups, genes, spans)
-    return needs_of(matrix, driver + more + 200 * groups * min(top or genes, genes), task)
-
-
-def compare_groups(
-    call: Call, rows: Rows, codes: np.ndarray, of: str = "groups"
-) -> tuple[np.ndarray, MarkerStatistics]:
-    """The groups that have cells, and their statistics."""
-    used = np.bincount(codes) > 0
-    groups, genes = (used.cumsum() - 1).astype(np.int16)[codes], np.flatnonzero(call.counts.shared)
-    return np.flatnonzero(used), marker_statistics(call.run, call.blocks(rows), groups, genes, of)
-
-
-def marker_table(
-    counts: Counts,
-    names: Any,
-    statistics: MarkerStatistics,
-    top: int | None,
-    rank_by: str,
-    places: bool = False,
-) -> pd.DataFrame:
-    found, var = statistics.by_group, counts.var[counts.shared]
-    genes = np.argsort(-found[rank_by], axis=1, kind="stable")[:, :top]
-    flat = genes.ravel()
-
-    def ordered(values: np.ndarray) -> np.ndarray:
-        return np.take_along_axis(values, genes, axis=1).ravel()
-
-    def text(values: Any) -> pd.Categorical:
-        codes, distinct = pd.factorize(values)
-        return pd.Categorical.from_codes(codes[flat], distinct)
-
-    columns = {
-        "cluster": pd.Categorical.from_codes(
-            np.arange(len(names)).repeat(genes.shape[1]), pd.Index(names, dtype=object)
-        ),
-        "gene": text(gene_symbols(var)),
-        **{name: ordered(found[name]) for name in _STATISTICS},
-        "q_value": ordered(np.array([benjamini_hochberg(row) for row in found["p_value"]])),
-        "inter_cluster": statistics.inter_cluster[flat] if counts.are_counts else np.nan,
-        "mean": ordered(found["mean"]),
-        "is_marker": ordered(found["is_marker"]),
-        "specificity": ordered(found["specificity"]),
-    }
-    if (gene_symbols(var) != var.index).any():
-        columns["gene_id"] = text(var.index)
-    if places:
-        columns["place"] = np.flatnonzero(counts.shared)[flat]
-    return pd.DataFrame(columns, copy=False)

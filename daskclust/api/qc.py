@@ -5,19 +5,26 @@ from typing import Any, Unpack
 import numpy as np
 import pandas as pd
 
+from daskclust.analyses.needs import needs_of
 from daskclust.analyses.qc.calling import find_empty_droplets
 from daskclust.analyses.qc.doublets import expected_rate
 from daskclust.analyses.qc.passes import FEWEST_CELLS, MOST_CELLS, QcSettings, check_samples
-from daskclust.analyses.survey import KEPT, REASONS, survey
-from daskclust.api.call import Call
-from daskclust.api.keys import at_rows
-from daskclust.api.needs import needs_of
-from daskclust.api.options import Options, Path
-from daskclust.api.outcome import make_result, spread
-from daskclust.api.result import Result, qc_record
+from daskclust.analyses.survey import survey
+from daskclust.calls.call import Call
+from daskclust.calls.measuring import (
+    survey_settings,
+)
+from daskclust.calls.options import Options
+from daskclust.calls.outcome import deliver, make_result, spread
 from daskclust.engine.percell import Held, PerCell, loading_once, read_rows
 from daskclust.errors import InputError, listing
+from daskclust.given import Path
 from daskclust.inputs.genes import are_mitochondrial, name_columns
+from daskclust.inputs.reasons import KEPT, REASONS
+from daskclust.results.keys import at_rows
+from daskclust.results.record import Step
+from daskclust.results.result import Result
+from daskclust.results.summary import stored_sample_table
 
 _NOT_CELLS = [REASONS.index(reason) for reason in ("no counts", "empty droplet")]
 
@@ -49,15 +56,15 @@ def qc(
     if doublet_rate is not None and not 0 < doublet_rate < 0.5:
         raise InputError("doublet_rate is a share from 0 to 0.5: write 0.08 for 8%.")
     settings = QcSettings(doublets, outliers, doublet_rate)
-    with Call(data, options, output, reads=sample) as call:
+    with Call(data, options, output, arguments=locals()) as call:
         counts, rows, samples = call.counts, call.rows, _samples(call, sample)
         counts.require_counts("qc", or_normalised=False)
         codes = samples.codes.astype(np.int32)
         largest = min(np.bincount(codes).max(), MOST_CELLS)
         task = largest * (4 * counts.matrix.genes_per_cell + 15_000)
-        run = call.start(needs_of(counts.matrix, 80 * len(rows), task), "qc", settings, codes)
+        run = call.begin(needs_of(counts.matrix, 80 * len(rows), task))
 
-        surveyed = survey(run, call.matrix, rows, call.survey_settings(True, False))
+        surveyed = survey(run, call.matrix, rows, survey_settings(call, True, False))
         with loading_once():
             fields = (
                 ("reasons", "i1"),
@@ -96,21 +103,18 @@ def qc(
             "doublet_score": Held(spread(scores, rows, cells, np.nan)),
             "doublet": Held(spread(scores >= 0.5, rows, cells, False)),
         }
-        parameters = {
-            "method": "qc",
-            "sample": None if sample is None else call.keys.name(sample),
-            **vars(settings),
-        }
-        uns = {"qc": qc_record(table)}
+        given = {"method": "qc", "sample": None if sample is None else call.keys.name(sample)}
+        left_out = zip(REASONS, np.bincount(reasons[reasons != KEPT], minlength=len(REASONS)))
+        outcome = {"cells": np.count_nonzero(reasons == KEPT), "samples": len(table)}
+        step = Step.of("qc", given | vars(settings), left_out, **outcome)
+        uns = {"qc": stored_sample_table(table)}
         var, why = counts.var[name_columns(counts.var)], Held(spread(reasons, rows, cells, 0))
-        return call.deliver(make_result(call, surveyed, columns, var, {}, parameters, uns, why))
+        return deliver(call, make_result(call, surveyed, step, columns, var, {}, uns, why))
 
 
 def _samples(call: Call, key: Any) -> pd.Categorical:
     if key is None:
-        return pd.Categorical.from_codes(
-            at_rows(call.cells.source_numbers(), call.rows), call.cells.names.sources
-        )
+        return at_rows(call.cells.samples(), call.rows)  # type: ignore[no-any-return]
     samples = call.keys.groups(key, call.rows)
     if missing := int(samples.isna().sum()):
         raise InputError(

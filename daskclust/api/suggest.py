@@ -7,13 +7,20 @@ import numpy as np
 import pandas as pd
 
 from daskclust.analyses.markers.suggestion import FITS, gene_scores
-from daskclust.api.call import Call
-from daskclust.api.needs import needs_of
-from daskclust.api.options import Options, Path, as_list
+from daskclust.analyses.needs import needs_of
+from daskclust.calls.call import Call
+from daskclust.calls.measuring import (
+    labelled_rows,
+)
+from daskclust.calls.options import Options
 from daskclust.errors import InputError, listing
+from daskclust.given import Path, as_list
 from daskclust.inputs.genes import find_genes, gene_symbols, require_single
 from daskclust.inputs.sheets import read_columns
 from daskclust.outputs.kinds import NAMES
+from daskclust.results.identity import tags
+from daskclust.results.names import names_in, one_name
+from daskclust.results.summary import cluster_evidence
 
 
 def suggest(
@@ -30,17 +37,18 @@ def suggest(
         data: A path, URL or pattern, an AnnData, or a list of them.
         marker_sets: A CSV file or DataFrame with the columns `name` and `gene`, or a mapping from
             each name to its genes. Three to five that are specific serve best.
-        groupby: The key to name; by default the clusters of `result=`.
+        groupby: The key to name; by default the result's clusters.
         output: Also write the table to this .csv, to correct and give to `label`.
 
     Returns:
         The columns `cluster` and `name`, and the evidence: `score`, from 0 to 1; the `markers` with
         the share of cells that have each; the `runner_up`; and the cluster's own `top_genes`.
+        A cluster that no set fits keeps any name that it has. `identity` ties a row to its cells.
         `suggested` repeats the name, so that --overwrite can tell a file that you corrected.
         `attrs["missing_genes"]` lists the markers that the data lack.
     """
-    with Call(data, options, output, NAMES, [marker_sets, groupby]) as call:
-        sets, result = _read_sets(marker_sets), call.keys.result
+    with Call(data, options, output, NAMES, locals()) as call:
+        sets, result = _read_sets(marker_sets), call.keys.result_for(groupby)
         key = groupby if groupby is not None else result.label_key if result else "cluster"
         labels = call.keys.groups(key, call.rows)
         sets["place"] = find_genes(call.counts.var, sets["gene"])
@@ -49,8 +57,8 @@ def suggest(
         missing = _report_missing(call, sets)
         sets = sets[sets["place"] >= 0].drop_duplicates(["name", "place"])
         genes, columns = np.unique(sets["place"], return_inverse=True)
-        run = call.start(needs_of(call.counts.matrix), "suggest", labels.codes, genes)
-        rows, codes = call.labelled_rows(labels.codes)
+        run = call.begin(needs_of(call.counts.matrix))
+        rows, codes = labelled_rows(call, labels.codes)
         used, groups, sizes = np.unique(codes, return_inverse=True, return_counts=True)
         levels, detected = gene_scores(run, call.blocks(rows), groups.astype(np.int16), genes)
 
@@ -75,12 +83,18 @@ def suggest(
             }
         )
     table = pd.DataFrame(found, pd.Index(labels.categories[used], name="cluster"))
-    key = call.keys.name(key)
-    evidence = result.cluster_evidence(key) if result and key.startswith("cluster") else None
+    evidence = cluster_evidence(result, call.keys.name(key)) if result else None
     table["top_genes"] = (
         evidence["top_genes"] if evidence is not None and "top_genes" in evidence else ""
     )
     call.reporter.note(f"{(table['name'] != '').sum()} of {len(table)} clusters fit a marker set.")
+    table["identity"] = ""
+    if result and result.has_labels:
+        # An empty name would remove the one that a cluster has.
+        groups = call.keys.labels(key)
+        present = pd.Series(map(one_name, names_in(result, groups)), groups.categories)
+        table["name"] = table["name"].where(table["name"] != "", present)
+        table["identity"] = pd.Series(tags(result, groups))
     table = table.reset_index().assign(suggested=table["name"].to_numpy())
     table.attrs["missing_genes"] = missing
     return call.deliver_table(table)

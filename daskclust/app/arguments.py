@@ -47,8 +47,8 @@ class Command(click.Command):
         return super().parse_args(ctx, spelled)
 
 
-def groupby(help: str, required: bool = False) -> Decorator:
-    return click.option("--groupby", metavar="KEY...", multiple=True, required=required, help=help)
+def groupby(help: str) -> Decorator:
+    return click.option("--groupby", metavar="KEY...", multiple=True, help=help)
 
 
 stored = click.argument("stored", metavar="RESULT")
@@ -73,6 +73,9 @@ reading = together(
     click.option("--modality", metavar="NAME", help="Which modality of a MuData."),
     click.option("--units", type=click.Choice(["counts", "log"]), help="What the matrix holds."),
 )
+sheets = click.option(
+    "--obs", metavar="CSV", multiple=True, help="More keys, by cell name or by sample."
+)
 keys = together(
     click.option(
         "--result",
@@ -81,9 +84,7 @@ keys = together(
         help="Its columns become keys, and cells that it left out stay out.",
     ),
     click.option("--include-excluded", is_flag=True, help="Take those cells too."),
-    click.option(
-        "--obs", metavar="CSV", multiple=True, help="More keys, by cell name or by sample."
-    ),
+    sheets,
 )
 where = click.option(
     "--where", metavar="KEY=VALUE", multiple=True, help="Only these cells; also a,b and != < >."

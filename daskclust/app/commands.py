@@ -8,6 +8,7 @@ import daskclust as dc
 from daskclust.app import arguments
 
 SHOWN_ROWS = 30
+SHOWN = "(default: the names, or else the clusters)"
 
 
 def _call(function: str, *positional: Any, **keywords: Any) -> Any:
@@ -29,7 +30,8 @@ def commands() -> None:
     """Find the cell types in single-cell RNA-seq data of any size.
 
     INPUT is an .h5ad, an AnnData Zarr store, Cell Ranger output, a .loom or a CSV; give several,
-    or a quoted pattern, to treat them as one.
+    or a quoted pattern, to treat them as one. A RESULT may be given as INPUT: it stands for the
+    inputs that made it.
     """
 
 
@@ -115,6 +117,27 @@ def cut(stored: str, **options: Any) -> None:
 
 
 @commands.command()
+@click.argument("data", metavar="RESULT", nargs=-1, required=True)
+@arguments.output(".zarr or .h5ad")
+@arguments.where
+@click.option("-k", type=int, help="Exactly this many clusters for those cells.")
+@click.option("--resolution", type=float, help="Above 1 gives more clusters; under 1, fewer.")
+@click.option(
+    "--result", metavar="RESULT", help="If the inputs have moved: give those, and the result here."
+)
+@arguments.sheets
+@arguments.reading
+@arguments.running
+def split(data: tuple[str, ...], **options: Any) -> None:
+    """Cluster some cells again, and keep the rest of the atlas as it is."""
+    from daskclust.app.describe import short_table
+
+    result = _call("split", data, **options)
+    if (table := short_table(result)) is not None and result.history[-1].command == "split":
+        _show(table[table.index.isin(result.history[-1].outcome["new"])], options)
+
+
+@commands.command()
 @arguments.inputs
 @arguments.output(".csv")
 @arguments.groupby("Split I(g) into inter- and intra-cluster parts.")
@@ -133,7 +156,7 @@ def genes(data: tuple[str, ...], **options: Any) -> None:
 @commands.command()
 @arguments.inputs
 @arguments.output(".csv")
-@arguments.groupby("The groups to compare.", required=True)
+@arguments.groupby(f"The groups to compare {SHOWN}.")
 @click.option("--rank-by", type=click.Choice(["auroc", "specificity"]), help="Default auroc.")
 @click.option("--group", metavar="NAME", multiple=True, help="Only these groups' markers.")
 @click.option("--versus", metavar="NAME", multiple=True, help="Against these groups, or: siblings.")
@@ -147,7 +170,9 @@ def markers(data: tuple[str, ...], **options: Any) -> None:
 @commands.command("map")
 @click.argument("data", metavar="QUERY...", nargs=-1, required=True)
 @arguments.output(".zarr or .h5ad")
-@click.option("--reference", metavar="REF", required=True, help="Labelled data, or a saved .npz.")
+@click.option(
+    "--reference", metavar="REF", required=True, help="A result, labelled data, or a saved .npz."
+)
 @click.option(
     "--labels", metavar="KEY", help="The reference's cell types; --result is the reference's too."
 )
@@ -164,7 +189,7 @@ def map_query(data: tuple[str, ...], **options: Any) -> None:
 @commands.command()
 @arguments.inputs
 @arguments.output(".npz")
-@click.option("--labels", metavar="KEY", required=True, help="The cell types.")
+@click.option("--labels", metavar="KEY", help=f"The cell types {SHOWN}.")
 @arguments.common
 def reference(data: tuple[str, ...], **options: Any) -> None:
     """Save a small reference for `map`."""
@@ -190,7 +215,7 @@ def tsne(stored: str, **options: Any) -> None:
 @arguments.tsne_options
 @arguments.common
 def report(data: tuple[str, ...], **options: Any) -> None:
-    """Write one HTML page, on which to read and name the clusters of --result."""
+    """Write one HTML page, on which to read and name a result's clusters."""
     _call("report", data, **options)
 
 
@@ -209,18 +234,15 @@ def umap(stored: str, **options: Any) -> None:
 @click.argument("kind")
 @click.argument("data", metavar="[INPUT]...", nargs=-1)
 @arguments.output(".png, .svg or .pdf")
-@click.option("--color", metavar="KEY|GENE", help="map: what to colour by (default: the clusters).")
-@arguments.groupby("The groups (default: the clusters).")
+@click.option("--color", metavar="KEY|GENE", help=f"map: what to colour by {SHOWN}.")
+@arguments.groupby(f"The groups {SHOWN}.")
 @click.option(
     "--genes", metavar="A,B", multiple=True, help="dots, heatmap, violins: names or a file."
 )
 @click.option("--sample", metavar="KEY", help="makeup, qc: the samples.")
 @arguments.common
 def plot(kind: str, data: tuple[str, ...], **options: Any) -> None:
-    """Draw a figure: map (or umap, tsne), dots, heatmap, violins, makeup, qc or tree.
-
-    The result is given by --result, or in place of INPUT where no counts are needed.
-    """
+    """Draw a figure: map (or umap, tsne), dots, heatmap, violins, makeup, qc or tree."""
     _call("plot", kind, data or None, **options)
 
 
@@ -240,11 +262,12 @@ def suggest(data: tuple[str, ...], **options: Any) -> None:
 @arguments.output(".zarr or .h5ad")
 @click.option("--names", metavar="CSV", help="With the columns cluster and name.")
 @click.option("--sub", metavar="NAME=RESULT", multiple=True, help="Splice in a subclustering.")
-@click.option("--from", "from_", metavar="KEY", help="The column to start from.")
+@click.option("--drop", metavar="8,14", multiple=True, help="Leave these clusters out from now on.")
+@click.option("--from", "from_", metavar="KEY", help="Start again from this column.")
 @click.option("--column", metavar="NAME", help="The column to write (default cell_type).")
 @arguments.running
 def label(stored: str, **options: Any) -> None:
-    """Name, merge and subdivide clusters, into a new column."""
+    """Name, merge, subdivide and drop clusters."""
     _call("label", stored, **options)
 
 
@@ -261,8 +284,8 @@ def export(stored: str, **options: Any) -> None:
 @commands.command()
 @arguments.inputs
 @arguments.output(".csv")
-@arguments.groupby("The types.", required=True)
-@click.option("--sample", metavar="KEY", multiple=True, required=True, help="The samples.")
+@arguments.groupby(f"The types {SHOWN}.")
+@click.option("--sample", metavar="KEY", multiple=True, help="The samples (default: those of qc).")
 @arguments.common
 def proportions(data: tuple[str, ...], **options: Any) -> None:
     """Count each type's cells and share in each sample."""
@@ -272,7 +295,7 @@ def proportions(data: tuple[str, ...], **options: Any) -> None:
 @commands.command()
 @arguments.inputs
 @arguments.output(".h5ad or .zarr")
-@arguments.groupby("Such as: cluster donor.", required=True)
+@arguments.groupby(f"Such as: cell_type donor {SHOWN}.")
 @arguments.common
 def pseudobulk(data: tuple[str, ...], **options: Any) -> None:
     """Sum the counts by cluster and sample."""
@@ -307,10 +330,12 @@ def oversample(data: tuple[str, ...], **options: Any) -> None:
 @arguments.sizing
 @click.option("--quiet", is_flag=True, hidden=True)
 def info(data: tuple[str, ...], quiet: bool, **options: Any) -> None:
-    """Describe a result; or show what was found in an input, and what would be used."""
-    from daskclust.app.describe import describe, names_a_result
+    """Show a result and its history; or show what was found in an input, and what would be used."""
+    from daskclust.app.describe import describe
+    from daskclust.engine.location import Location
+    from daskclust.outputs.result_file import holds_result
 
-    is_result = len(data) == 1 and names_a_result(data[0])
+    is_result = len(data) == 1 and holds_result(Location.of(data[0]), or_counts=False)
     click.echo(describe(dc.read_result(data[0])) if is_result else _call("open", data, **options))
 
 

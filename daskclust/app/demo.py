@@ -1,7 +1,7 @@
 """The demo: the whole path, on simulated cells whose types are known."""
 
 import daskclust as dc
-from daskclust.api.options import Options
+from daskclust.calls.options import Options
 from daskclust.engine.location import Location
 from daskclust.outputs.kinds import COUNTS, MARKERS, REPORT, RESULT
 from daskclust.outputs.output import Output

@@ -1,15 +1,20 @@
 """Results in words and short tables, for the terminal."""
 
+from typing import Any
+
 import pandas as pd
 
-from daskclust.api.result import Result
-from daskclust.engine.location import Location
+from daskclust.app.methods import methods_text
 from daskclust.errors import listing
-from daskclust.outputs.result_file import is_result
+from daskclust.inputs.cells import as_labels
+from daskclust.results.names import name_keys, names_in
+from daskclust.results.record import MOST_LISTED, Input, Step
+from daskclust.results.result import Result
+from daskclust.results.summary import cluster_evidence, left_out_of
 
 
-def names_a_result(given: object) -> bool:
-    return isinstance(given, Result) or isinstance(given, str) and is_result(Location.of(given))
+def _printable(text: str) -> str:
+    return "".join(letter if letter.isprintable() else " " for letter in text)
 
 
 def as_text(table: pd.DataFrame, most: int) -> str:
@@ -23,7 +28,7 @@ def as_text(table: pd.DataFrame, most: int) -> str:
             str(title),
             *(form.format(round(x, 3) if isinstance(x, float) else x) for x in values),
         ]
-        texts = ["".join(c if c.isprintable() else " " for c in text) for text in texts]
+        texts = list(map(_printable, texts))
         align = str.rjust if values.dtype.kind in "iuf" else str.ljust
         columns.append([align(text, max(map(len, texts))) for text in texts])
     more = [f"and {len(table) - most:,} more"] * (len(table) > most)
@@ -32,12 +37,12 @@ def as_text(table: pd.DataFrame, most: int) -> str:
 
 def shown_names(result: Result) -> list[str]:
     """Each cluster's name or, if it was subdivided, its largest parts'."""
-    return [", ".join(x[:2]) + ", …" * (len(x) > 2) for x in result.names_in(result.labels)]
+    return [", ".join(x[:2]) + ", …" * (len(x) > 2) for x in names_in(result, result.labels)]
 
 
 def short_table(result: Result) -> pd.DataFrame | None:
-    """Clusters, sizes and genes, without reading any cell."""
-    if (table := result.cluster_evidence()) is None:
+    """Clusters, sizes and genes."""
+    if (table := cluster_evidence(result)) is None:
         return None
     if "supported" in table and not table["supported"].all():
         table["flag"] = table["supported"].map(
@@ -48,34 +53,43 @@ def short_table(result: Result) -> pd.DataFrame | None:
     )
 
 
+def _in_words(values: dict[str, Any]) -> str:
+    texts = (" ".join(map(str, x)) if isinstance(x, list) else x for x in values.values())
+    return ", ".join(f"{name}={text}" for name, text in zip(values, texts))
+
+
+def _step_lines(number: int, step: Step) -> list[str]:
+    outcome = {name: value for name, value in step.outcome.items() if value}
+    lines = [f"{number:3}. {step.command}: {_in_words(step.settings)}"]
+    if losses := [f"{cells:,} {reason}" for reason, cells in step.left_out.items()]:
+        lines.append(f"     left out: {', '.join(losses)}")
+    return lines + [f"     gave: {_in_words(outcome)}"] * bool(outcome)
+
+
+def _input_text(own: Input) -> str:
+    if not own.places:
+        return "an AnnData in memory"
+    return str(own.location() or f"{own.places[-1]} (no longer there)")
+
+
 def describe(result: Result) -> str:
-    about = result.uns
+    about, inputs = result.uns, result.record.inputs
+    more = f" and {len(inputs) - MOST_LISTED:,} more" * (len(inputs) > MOST_LISTED)
     lines = [
         f"A result of daskclust {about['version']}: {result!r}",
-        f"inputs: {listing(about['inputs'], 5)}, {about['matrix']}",
-        "parameters: "
-        + ", ".join(f"{name}={value}" for name, value in about["parameters"].items()),
+        f"inputs: {', '.join(map(_input_text, inputs[:MOST_LISTED]))}{more}; {about['matrix']}",
         f"obs: {listing(result.columns, 40)}",
         f"obsm: {listing(result.obsm)}",
     ]
-    reasons = (
-        pd.Series(result.column("excluded")).value_counts()
-        if "excluded" in result.columns
-        else pd.Series()
-    )
-    if reasons.any():
-        lines.append(
-            "left out: " + ", ".join(f"{n:,} {reason}" for reason, n in reasons.items() if n)
-        )
-    for step in about.get("labelling", {}).values():
-        subs = f", with {listing(step['sub'])}" * bool(len(step["sub"]))
-        lines.append(
-            f"labelled: {step['column']} from {step['from']}, {sum(map(bool, step['names']))} "
-            f"names{subs}"
-        )
-    if steps := about.get("labelling"):
-        column = steps[max(steps)]["column"]
-        lines.append(f"{column}: {listing(result.column(column).categories, 100)}")
+    if losses := [f"{cells:,} {reason}" for reason, cells in left_out_of(result).items()]:
+        lines.append(f"left out: {', '.join(losses)}")
+    for key in name_keys(result):
+        lines.append(f"{key}: {listing(as_labels(result.column(key)).categories, 100)}")
+    lines += ["", "history:"]
+    for number, step in enumerate(result.history, 1):
+        lines += _step_lines(number, step)
+    lines += ["", f"methods: {methods_text(result)}", ""]
     if (table := short_table(result)) is not None and any(names := shown_names(result)):
         table.insert(0, "name", pd.Series(names, result.labels.categories))
-    return "\n".join([*lines, "", as_text(result.summary() if table is None else table, 300)])
+    lines = list(map(_printable, lines))
+    return "\n".join([*lines, as_text(result.summary() if table is None else table, 300)])

@@ -6,9 +6,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from daskclust.api.result import RICH_IN_DOUBLETS, Result
 from daskclust.app.plots import cross_table
 from daskclust.app.qc_plots import QUALITY
+from daskclust.results.names import names_in, one_name
+from daskclust.results.result import Result
+from daskclust.results.summary import RICH_IN_DOUBLETS, cluster_evidence
 
 ONE_BATCH = 0.9
 HIGH_MITO = 0.2
@@ -22,14 +24,17 @@ def describe_groups(
     labels: pd.Categorical,
     batches: pd.Categorical | None,
     markers: pd.DataFrame,
+    identities: dict[str, str],
 ) -> dict[int, dict[str, Any]]:
     """By each group's number among the categories."""
     sizes = np.bincount(labels.codes[labels.codes >= 0], minlength=len(labels.categories))
+    names = names_in(result, labels)
     table = pd.DataFrame(
         {
             "id": labels.categories,
-            "name": result.names_of(labels),
-            "parts": [", ".join(x) * (len(x) > 1) for x in result.names_in(labels)],
+            "name": list(map(one_name, names)),
+            "identity": labels.categories.map(identities),
+            "parts": [", ".join(x) * (len(x) > 1) for x in names],
             "cells": sizes,
             "share": sizes / sizes.sum(),
         }
@@ -43,7 +48,7 @@ def describe_groups(
         )
         table[column] = grouped.mean() if column == "doublet_score" else grouped.median()
     table["confidence"] = pd.Series(result.confidence).groupby(labels.codes).mean()
-    if key.startswith("cluster") and (evidence := result.cluster_evidence(key)) is not None:
+    if (evidence := cluster_evidence(result, key)) is not None:
         table = table.join(evidence.drop(columns="cells"), on="id")
     groups = json.loads(table[sizes > 0].to_json(orient="index"))
     makeup = None if batches is None else cross_table(labels, batches)

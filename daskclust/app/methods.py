@@ -1,6 +1,17 @@
-"""A paragraph of methods for a paper, from what a result records of how it was made."""
+"""A paragraph of methods for a paper, from a result's history."""
 
-from daskclust.api.result import Result
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+
+from daskclust.analyses.qc.outliers import DEVIATIONS
+from daskclust.inputs.cells import as_labels
+from daskclust.inputs.reasons import NOT_SELECTED
+from daskclust.outputs.result_file import NO_MATCH
+from daskclust.results.names import is_name, name_keys, names_in, one_name
+from daskclust.results.record import MOST_LISTED, Step
+from daskclust.results.result import Result
+from daskclust.results.storage import shareable_uns
 
 REFERENCES = {
     "Blondel 2008": "Blondel VD et al. Fast unfolding of communities in large networks. J Stat "
@@ -33,48 +44,206 @@ _CLUSTERING = {
 }
 
 
-def methods_text(result: Result, map_caption: str) -> str:
-    parameters, checked = result.uns["parameters"], result.uns.get("qc", {}).get("columns", ())
-    said = [
-        f"Data were analysed with daskclust {result.uns['version']} (seed {result.uns['seed']})."
-    ]
-    if "empty droplet" in checked:
-        said.append("Barcodes were tested against each sample's ambient RNA (Lun 2019).")
-    if "doublet" in checked:
-        said.append(
-            "Doublets were found in each sample by a classifier trained on artificial ones, "
-            "after Germain 2022, and removed."
+_LIMITS = {
+    "min_counts": "fewer than {:,g} counts",
+    "max_counts": "more than {:,g} counts",
+    "min_genes": "fewer than {:,} detected genes",
+    "max_genes": "more than {:,} detected genes",
+    "max_mito": "a mitochondrial share above {:g}",
+}
+_MAPS = {"UMAP": "McInnes 2018", "t-SNE": "Poličar 2024"}
+_FIRST_RELEASE = "0.1.0"
+MOST_MERGES = 10  # that are listed
+
+
+def _listed(items: Iterable[object], last: str = "and") -> str:
+    *others, final = map(str, items)
+    return f"{', '.join(others)} {last} {final}" if others else final
+
+
+def _selection(step: Step) -> Iterator[str]:
+    settings = step.settings
+    if taken_back := step.outcome.get("taken_back"):
+        yield f"{taken_back:,} cells that had been left out were taken back."
+    if "drop_features" in settings:
+        yield f"The features {_listed(settings['drop_features'])} were not read."
+    if "where" in settings:
+        yield f"Cells were selected by {_listed(settings['where'])}."
+    if limits := [
+        text.format(settings[name]) for name, text in _LIMITS.items() if name in settings
+    ]:
+        yield f"Cells with {_listed(limits, 'or')} were left out."
+
+
+def _losses(left_out: dict[str, int]) -> Iterator[str]:
+    if "empty droplet" in left_out:
+        yield "Barcodes were tested against each sample's ambient RNA (Lun 2019)."
+    if losses := [f"{n:,} ({reason})" for reason, n in left_out.items() if reason != NOT_SELECTED]:
+        yield f"The barcodes that this left out were {_listed(losses)}."
+
+
+def _qc(step: Step) -> Iterator[str]:
+    settings = step.settings
+    yield from _selection(step)
+    if settings.get("outliers"):
+        yield (
+            f"In each sample, cells more than {DEVIATIONS:g} median absolute deviations from their "
+            "like in counts, detected genes or mitochondrial share were left out."
         )
-    if result.label_key == "mapped_label":
-        said.append(f"Cells were labelled from a reference, by the {parameters['method']} method.")
-    elif "use_rep" in parameters:
-        said.append(
-            f"Cells were clustered in the given embedding {parameters['use_rep']}: communities "
+    if settings.get("doublets"):
+        rate = settings.get("doublet_rate")
+        expected = f", with an expected share of {rate:g}" if rate else ""
+        yield (
+            "Doublets were found in each sample by a classifier trained on artificial ones, "
+            f"after Germain 2022{expected}, and removed."
+        )
+    yield from _losses(step.left_out)
+
+
+def _level(step: Step) -> str:
+    """How the number of clusters was set, unless the data decided."""
+    if "k" in step.settings:
+        return f"k = {step.settings['k']}"
+    resolution = step.settings.get("resolution", 1)
+    return "" if resolution == 1 else f"resolution {resolution:g}"
+
+
+def _cluster(step: Step) -> Iterator[str]:
+    settings = step.settings
+    yield from _selection(step)
+    yield from _losses(step.left_out)
+    if "exclude_genes" in settings:
+        count = step.outcome.get("excluded_genes")
+        genes = f"{count:,} gene{'s' * (count != 1)}" if count else "Genes"
+        yield f"{genes} ({', '.join(settings['exclude_genes'])}) took no part in the clustering."
+    if "use_rep" in settings:
+        yield (
+            f"Cells were clustered in the given embedding {settings['use_rep']}: communities "
             "(Blondel 2008) were found afresh within each lineage, and joined unless a gap set "
             "them apart."
         )
-    elif "evidence" not in result.uns and parameters["method"] == "atlas":
-        said.append(
+    elif step.version == _FIRST_RELEASE and settings["method"] == "atlas":
+        yield (
             "Cells were clustered in principal components of the most heterogeneous genes "
             "(Casey 2023)."
         )
     else:
-        said.append(_CLUSTERING[parameters["method"]])
-    if "batch" in parameters:
-        how = (
-            ""
-            if result.label_key == "mapped_label"
-            else " from the embedding, after Korsunsky 2019"
+        yield _CLUSTERING[settings["method"]]
+    if "batch" in settings:
+        yield (
+            f"The effect of {_listed(settings['batch'])} was removed from the embedding, after "
+            "Korsunsky 2019."
         )
-        said.append(f"The effect of {parameters['batch']} was removed{how}.")
-    said.append(f"This gave {result!r}.")
+    if level := _level(step):
+        yield f"The number of clusters was set by {level}."
+
+
+def _map(step: Step) -> Iterator[str]:
+    settings, inputs = step.settings, step.outcome.get("inputs")
+    yield from _selection(step)
+    yield from _losses(step.left_out)
+    cells = f"Cells of {_listed(inputs)}" if inputs and len(inputs) < MOST_LISTED else "Cells"
+    yield f"{cells} were labelled from a reference, by the {settings['method']} method."
+    if "batch" in settings:
+        yield f"The effect of {_listed(settings['batch'])} was removed."
+
+
+def _cut(step: Step) -> Iterator[str]:
+    level = _level(step) or "the level that the data suggest"
+    yield f"The tree was cut at {level}, into {step.outcome['clusters']} clusters."
+
+
+def _split(step: Step) -> Iterator[str]:
+    outcome, level = step.outcome, _level(step)
+    yield (
+        f"The {outcome['cells']:,} cells with {_listed(step.settings['where'])} were split off and "
+        f"clustered again with the same settings{level and f' and {level}'}, which gave "
+        f"cluster{'s' * (len(outcome['new']) > 1)} {_listed(outcome['new'])}."
+    )
+
+
+def _label(step: Step) -> Iterator[str]:
+    for given in step.settings.get("sub", ()):
+        name = given.partition("=")[0]
+        count = step.outcome.get("subclusters", {}).get(name)
+        yield (
+            f"The cells of {name} were clustered again"
+            + f", into {count} subclusters" * bool(count)
+            + "."
+        )
+    if cells := sum(step.left_out.values()):
+        groups = step.settings.get("drop")
+        which = f"cluster{'s' * (len(groups) > 1)} {_listed(groups)}" if groups else "subclusters"
+        yield f"The {cells:,} cells of {which} were dropped."
+
+
+def _convert(step: Step) -> Iterator[str]:
+    if step.left_out or step.outcome["taken_back"]:
+        yield from _selection(step)
+
+
+_SENTENCES = {
+    "qc": _qc,
+    "cluster": _cluster,
+    "map": _map,
+    "cut": _cut,
+    "split": _split,
+    "label": _label,
+    "convert": _convert,
+}
+
+
+def _outcome(result: Result) -> Iterator[str]:
+    yield f"This gave {result!r}."
+    if not (keys := name_keys(result)) or not result.has_labels:
+        return
+    clusters = defaultdict(list)
+    for cluster, names in zip(result.labels.categories, names_in(result, result.labels)):
+        clusters[one_name(names)].append(cluster)
+    merges = [f"{_listed(own)} as {name}" for name, own in clusters.items() if name and own[1:]]
+    if merges:
+        more = f"; and {len(merges) - MOST_MERGES} more" * (len(merges) > MOST_MERGES)
+        listed = "; ".join(merges[:MOST_MERGES])
+        yield f"Clusters that were given one name were merged: {listed}{more}."
+    types = [x for x in as_labels(result.column(keys[-1])).categories if x != NO_MATCH]
+    unnamed = sum(not is_name(name, result.record.naming[keys[-1]]) for name in types)
+    rest = f", {unnamed} of them without a name" * bool(unnamed)
+    yield f"After naming there were {len(types)} cell types{rest}."
+
+
+def _steps(history: list[Step]) -> list[Step]:
+    """Samples that went through qc apart, in the same way, are one step."""
+    steps: list[Step] = []
+    for step in history:
+        same = [
+            n
+            for n, x in enumerate(steps)
+            if x.command == step.command == "qc" and x.settings == step.settings
+        ]
+        if same:
+            left_out = Counter(steps[same[0]].left_out) + Counter(step.left_out)
+            steps[same[0]] = replace(steps[same[0]], left_out=dict(left_out))
+        else:
+            steps.append(step)
+    return steps
+
+
+def methods_text(result: Result, map_caption: str | None = None) -> str:
+    """With the caption of the report's map, it also says how the report was made."""
+    history = result.history
+    versions = _listed(dict.fromkeys(step.version for step in history))
+    seeds = _listed(dict.fromkeys(x.settings["seed"] for x in history if "seed" in x.settings))
+    said = [f"Data were analysed with daskclust {versions} (seed {seeds})."]
+    for step in _steps(history):
+        said += _SENTENCES[step.command](step) if step.command in _SENTENCES else ()
+    said += _outcome(result)
+    if map_caption is None:
+        return " ".join(said)
     said.append(
         "Markers were ranked by specificity (Dai 2022), in at most about 500,000 cells, on "
         "counts scaled to 10,000 for each cell and log-transformed."
     )
-    if cited := {"UMAP": "McInnes 2018", "t-SNE": "Poličar 2024"}.get(
-        kind := map_caption.partition(".")[0]
-    ):
+    if cited := _MAPS.get(kind := map_caption.partition(".")[0]):
         said.append(
             f"A {kind} ({cited}) was fitted to a sample of every cluster, and other cells "
             "placed among their nearest."
@@ -87,7 +256,7 @@ def references_of(text: str) -> list[str]:
 
 
 def parameters_of(result: Result) -> list[tuple[str, str]]:
-    about = result.shareable_uns()
+    about = shareable_uns(result)
     values = {"inputs": ", ".join(about["inputs"][:20])} | {
         x: about[x] for x in ("matrix", "seed", "version")
     }

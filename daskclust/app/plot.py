@@ -1,21 +1,26 @@
 """`plot`: a figure straight from inputs and results."""
 
-import os
+from functools import partial
 from typing import Any, Unpack
 
+import numpy as np
 import pandas as pd
 
 from daskclust.analyses.survey import Filter
-from daskclust.api.call import Call
-from daskclust.api.expression import chosen_genes, genes_by_cell
-from daskclust.api.markers import compare_groups, marker_needs, marker_table
-from daskclust.api.options import Options, Path, as_list
-from daskclust.api.result import Result, as_result, own_result
 from daskclust.app import plots
-from daskclust.app.describe import names_a_result
 from daskclust.app.drawing import Figure
+from daskclust.calls.call import Call
+from daskclust.calls.editing import Edit
+from daskclust.calls.expression import chosen_genes, genes_by_cell, values_by_cell
+from daskclust.calls.marker_tables import compare_groups, marker_needs, marker_table
+from daskclust.calls.measuring import labelled_rows
+from daskclust.calls.options import RUNNING, Options, running_options
 from daskclust.errors import InputError, unknown
+from daskclust.given import Path
+from daskclust.outputs.job import Job
 from daskclust.outputs.kinds import FIGURE, OUR_MARK
+from daskclust.results.origins import result_in
+from daskclust.results.result import Result
 
 KINDS = {
     "map": ("color",), "umap": ("color",), "tsne": ("color",),
@@ -41,9 +46,9 @@ def plot(
     Args:
         kind: "map" ("umap" or "tsne" to choose), "dots", "heatmap", "violins", "makeup" of each
             sample, "qc" by sample, or "tree".
-        data: The input. Where only a result is needed, that may stand here in place of `result=`.
-        color: A key or a gene.
-        groupby: A key; by default the clusters.
+        data: A result; or the input, with `result=`.
+        color: A key or a gene; by default the names, or else the clusters.
+        groupby: A key, with the same default; "tree" draws the clusters, with their names.
         genes: Names in the order to draw them, or a file of them; by default each group's markers.
         sample: A key; by default the samples of `qc`, or the inputs.
     """
@@ -60,44 +65,23 @@ def plot(
     }.items():
         if value is not None and name not in KINDS[kind]:
             raise InputError(f"--{name} does not apply to the plot {kind!r}.")
-    if options.get("result") is None and len(given := as_list(data)) == 1 and _is_result(given[0]):
-        data, options["result"] = None, given[0]
-    elif options.get("result") is None:
-        options["result"] = own_result(data)
     groupby, color = (x[0] if isinstance(x, tuple) and len(x) == 1 else x for x in (groupby, color))
-    with Call(data, options, output, FIGURE, [genes, groupby], ("where", "result")) as call:
-        if "genes" in KINDS[kind]:
-            figure = _of_genes(call, kind, groupby, genes)
-        elif call.settings.filter != Filter():
-            raise InputError(
-                f"Limits on cells do not apply to the plot {kind!r}. Use --where, as in "
-                "'detected_genes>500'."
-            )
-        elif "color" in KINDS[kind]:
-            options.pop("result", None)
-            if call.has_data and call.settings.where is not None:
-                options["where"] = pd.RangeIndex(len(call.cells)).isin(call.rows)
-            colour = color if color is None or isinstance(color, str) else _key(call, color)
-            figure = plots.map(
-                _result(call), colour, data=data, basis=None if kind == "map" else kind, **options
-            )
-        elif kind == "makeup" and call.has_data:
-            samples, groups = (
-                call.keys.labels(key)[call.rows]
-                for key in (sample or _samples(call), _groups(call, groupby))
-            )
-            figure = plots.stacked_bars(
-                plots.cross_table(samples[groups.codes >= 0], groups[groups.codes >= 0]),
-                str(sample or "sample"),
-            )
-        elif call.settings.where is not None:
-            raise InputError(f"--where does not apply to the plot {kind!r} of a result.")
-        elif kind == "makeup":
-            figure = plots.sample_makeup(_result(call), sample or _samples(call), groupby)
-        elif kind == "qc":
-            figure = plots.qc(_result(call), _key(call, sample))
-        else:
-            figure = plots.cluster_tree(_result(call), _key(call, groupby))
+    if data is None:
+        data = options.pop("result", None)
+    if data is None:
+        raise InputError("Give the result to draw.")
+    # Most figures of a result need nothing of its inputs, which may be slow to open.
+    result = None if "genes" in KINDS[kind] or _asks_for_cells(kind, options) else result_in(data)
+    call: Job
+    if result:
+        with Edit(result, options, output, locals(), FIGURE, takes=("where",)) as call:
+            figure = _of_result(result, kind, color, groupby, sample, options)
+    else:
+        with Call(data, options, output, FIGURE, locals(), needs_result=True) as call:
+            if "genes" in KINDS[kind]:
+                figure = _of_genes(call, kind, call.keys.or_shown(groupby), genes)
+            else:
+                figure = _of_cells(call, kind, color, groupby, sample, options)
     if call.output:
         ending = call.output.ending[1:]
         with call.output.file() as path:
@@ -111,47 +95,72 @@ def plot(
     return figure
 
 
-def _is_result(given: Any) -> bool:
-    return isinstance(given, Result) or (
-        isinstance(given, str | os.PathLike) and names_a_result(str(given))
-    )
+def _asks_for_cells(kind: str, options: Options) -> bool:
+    """Whether any option is about reading, joining or choosing the inputs' cells."""
+    given = {name for name, value in options.items() if value is not None and value is not False}
+    return bool(given - RUNNING - ({"where"} if "color" in KINDS[kind] else set()))
 
 
-def _result(call: Call) -> Result:
-    given = as_list(call.settings.result)
-    if not given or (len(given) > 1 and not call.has_data):
-        raise InputError("This plot is of one result: give it with --result.")
-    return call.keys.result if call.has_data and call.keys.result else as_result(given[0])
+def _of_result(
+    result: Result, kind: str, color: Any, groupby: Any, sample: Any, options: Options
+) -> Figure:
+    if "color" in KINDS[kind]:
+        return plots.map(result, color, basis=None if kind == "map" else kind, **options)
+    if kind == "qc":
+        return plots.qc(result, sample)
+    if kind == "tree":
+        return plots.cluster_tree(result, groupby)
+    if (sample := plots.sample_column(result) if sample is None else sample) is None:
+        raise InputError("Say which column has the samples, with --sample KEY.")
+    return plots.sample_makeup(result, sample, groupby)
 
 
-def _key(call: Call, key: Any) -> Any:
-    return call.keys.labels(key) if call.has_data and key is not None else key
+def _of_cells(
+    call: Call, kind: str, color: Any, groupby: Any, sample: Any, options: Options
+) -> Figure:
+    """With keys that may come from the inputs, from sheets, or from several results."""
+    if call.settings.filter != Filter():
+        raise InputError(
+            f"Limits on cells do not apply to the plot {kind!r}. Use --where, as in "
+            "'detected_genes>500'."
+        )
+    keys, result = call.keys, call.keys.result
+    if kind != "makeup" and result is None:
+        raise InputError("This plot is of a result: give it as INPUT or with --result.")
+    if kind in ("qc", "tree") and call.settings.where is not None:
+        raise InputError(f"--where does not apply to the plot {kind!r}.")
+    shown = running_options(options) | {"where": _mask(call), "quiet": True}
+    if result and isinstance(color, str):
+        colours = partial(values_by_cell, call, color)
+        return plots.coloured_map(result, color, colours, None if kind == "map" else kind, shown)
+    if kind == "makeup":
+        samples = keys.labels(keys.or_samples(sample))[call.rows]
+        groups = keys.labels(keys.or_shown(groupby))[call.rows]
+        call.check_results()
+        table = plots.cross_table(samples[groups.codes >= 0], groups[groups.codes >= 0])
+        return plots.stacked_bars(table, str(sample or "sample"))
+    assert result is not None
+    color, groupby, sample = (x if x is None else keys.labels(x) for x in (color, groupby, sample))
+    call.check_results()
+    return _of_result(result, kind, color, groupby, sample, shown)
 
 
-def _groups(call: Call, key: Any) -> Any:
-    return _result(call).label_key if key is None else key
-
-
-def _samples(call: Call) -> str:
-    if column := (call.has_data and call.cells.source_column) or plots.sample_column(_result(call)):
-        return column
-    raise InputError("Say which column has the samples, with --sample KEY.")
+def _mask(call: Call) -> np.ndarray | None:
+    if call.settings.where is None:
+        return None
+    return pd.RangeIndex(len(call.cells)).isin(call.rows)
 
 
 def _of_genes(call: Call, kind: str, groupby: Any, genes: Any) -> Figure:
-    if not call.has_data:
-        raise InputError(
-            f"The plot {kind!r} needs the counts: give the input, and the result with --result."
-        )
     if kind == "violins":
         if genes is None:
             raise InputError("Say which genes to draw, with --genes.")
-        return plots.violins(*genes_by_cell(call, _groups(call, groupby), genes))
-    labels = call.keys.groups(_groups(call, groupby), call.rows)
+        return plots.violins(*genes_by_cell(call, groupby, genes))
+    labels = call.keys.groups(groupby, call.rows)
     symbols = None if genes is None else chosen_genes(call, genes)[1]
     if symbols is None and len(labels.categories) < 2:
         raise InputError("One group has no markers. Say which genes to draw, with --genes.")
-    call.start(marker_needs(call, len(labels.categories), None), "plot", labels.codes)
-    found, statistics = compare_groups(call, *call.labelled_rows(labels.codes))
+    call.begin(marker_needs(call, len(labels.categories), None))
+    found, statistics = compare_groups(call, *labelled_rows(call, labels.codes))
     table = marker_table(call.counts, labels.categories[found], statistics, None, "specificity")
     return (plots.dot_plot if kind == "dots" else plots.heat_map)(table, genes=symbols)

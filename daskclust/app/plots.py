@@ -1,5 +1,6 @@
 """Figures. Each function returns a matplotlib Figure, and none needs pyplot."""
 
+from collections.abc import Callable
 from typing import Any, Unpack
 
 import numpy as np
@@ -7,12 +8,7 @@ import pandas as pd
 from matplotlib.colors import LinearSegmentedColormap
 
 from daskclust.analyses.layouts.passes import covering_sample
-from daskclust.api.expression import values_by_cell
-from daskclust.api.families import families_of
-from daskclust.api.layouts import map_name, tsne
-from daskclust.api.options import RUNNING, Options
-from daskclust.api.result import Result, as_result
-from daskclust.api.where import chosen_cells, in_cell_order
+from daskclust.api.tsne import tsne
 from daskclust.app.describe import shown_names
 from daskclust.app.drawing import (
     Figure,
@@ -25,9 +21,18 @@ from daskclust.app.drawing import (
 )
 from daskclust.app.gene_plots import dot_plot, heat_map, heterogeneity, violins
 from daskclust.app.qc_plots import quality_by_sample
-from daskclust.errors import InputError, unknown
+from daskclust.calls.call import Call
+from daskclust.calls.editing import cells_where, with_input_columns
+from daskclust.calls.expression import values_by_cell
+from daskclust.calls.maps import map_name
+from daskclust.calls.options import Options, running_options
+from daskclust.errors import InputError
 from daskclust.inputs.cells import as_labels
 from daskclust.outputs.result_file import NO_MATCH, TSNE
+from daskclust.results.families import families_of
+from daskclust.results.names import shown_key
+from daskclust.results.result import Result, as_result
+from daskclust.results.where import in_cell_order
 
 __all__ = [
     "batch_makeup",
@@ -50,24 +55,33 @@ _GENE_COLOURS = LinearSegmentedColormap.from_list(
 
 
 def _values(result: Result, key: Any) -> Any:
-    """A column of the result, its labels for None, or a value for each cell."""
-    values = result.labels if key is None else result.column(key) if isinstance(key, str) else key
+    """A column of the result or of its inputs, or a value for each cell."""
+    values = with_input_columns(result, [key], {}).column(key) if isinstance(key, str) else key
     if len(values) != len(result):
         raise InputError(f"Give a column's name, or a value for each of {len(result):,} cells.")
     return in_cell_order(values, result.names).array if isinstance(values, pd.Series) else values
 
 
-def _name(result: Result, key: Any, otherwise: str = "") -> str:
-    return (
-        result.label_key
-        if key is None
-        else key
-        if isinstance(key, str)
-        else getattr(key, "name", None) or otherwise
-    )
+def _name(key: Any, otherwise: str = "") -> str:
+    return key if isinstance(key, str) else getattr(key, "name", None) or otherwise
 
 
-@styled
+def _or_shown(result: Result, key: Any) -> Any:
+    return shown_key(result) if key is None else key
+
+
+def _from_inputs(
+    result: Result, key: str, rows: np.ndarray, data: Any, options: Options
+) -> pd.Series:
+    given: Options = options if data is None else options | {"result": result}
+    with Call(result if data is None else data, given) as call:
+        if ((cells := call.keys.matches[0].input_rows()[rows]) < 0).any():
+            raise InputError(
+                "The input lacks some of the map's cells. Give the inputs that made it."
+            )
+        return values_by_cell(call, key, cells)
+
+
 def map(
     result: Any,
     /,
@@ -79,31 +93,42 @@ def map(
 ) -> Figure:
     """The result's UMAP or else its t-SNE, as `basis` may say; with neither, a t-SNE is made.
 
-    `color` is a column of the result, a value for each cell or, with `data`, an obs column or a
-    gene. Beyond 100,000 cells a sample that keeps rare clusters is drawn.
+    `color` is a column of the result or of its inputs, a gene, or a value for each cell; by default
+    the names, or else the clusters. `data` is for inputs that the result cannot find. Beyond
+    100,000 cells a sample that keeps rare clusters is drawn.
     """
     options, result = {"quiet": True, **options}, as_result(result)
-    where, name, codes = options.pop("where", None), map_name(result, basis), result.labels.codes
+    key = _or_shown(result, color)
+
+    def colours(rows: np.ndarray) -> pd.Series:
+        if isinstance(key, str) and (key not in result.columns or options.get("obs") is not None):
+            return _from_inputs(result, key, rows, data, options | {"where": None})
+        values = pd.Series(_values(result, key))
+        return (values if values.dtype.kind in "iuf" else pd.Series(as_labels(values))).iloc[rows]
+
+    return coloured_map(result, "" if color is None else _name(color), colours, basis, options)
+
+
+@styled
+def coloured_map(
+    result: Result,
+    title: str,
+    values_of: Callable[[np.ndarray], pd.Series],
+    basis: str | None,
+    options: Options,
+) -> Figure:
+    """`values_of` gives what to colour by, for the rows that are drawn."""
+    where, name, codes = options.get("where"), map_name(result, basis), result.labels.codes
     if name is None:
-        result, name = tsne(result, **{k: x for k, x in options.items() if k in RUNNING}), TSNE  # type: ignore[arg-type]
+        result, name = tsne(result, **running_options(options)), TSNE
     if where is not None:
-        codes = np.where(chosen_cells(where, result), codes, -1)
+        codes = np.where(cells_where(result, where, options), codes, -1)
     drawn = np.isfinite(everyone := result.embedding(name))[:, 0] & (codes >= 0)
     if not drawn.any():
         raise InputError("No cell on the map meets all the conditions of --where.")
     rng = np.random.default_rng(0)
     rows = covering_sample(np.where(drawn, codes, -1), MOST_POINTS, 200, rng)
-    points, key = everyone[rows], _name(result, color)
-    if not isinstance(color, str) or color in result.columns:
-        values = pd.Series(_values(result, color))
-        values = (values if values.dtype.kind in "iuf" else pd.Series(as_labels(values))).iloc[rows]
-    elif data is None:
-        error = unknown("column", color, result.columns, "The result")
-        raise InputError(
-            f"{error} For an obs column or a gene, give the input too, in Python as data=."
-        )
-    else:
-        values = values_by_cell(data, color, rows, result, options)
+    points, values = everyone[rows], values_of(rows)
     whole, axes = canvas(7, 7)
     style = {"s": np.clip(30_000 / len(rows), 0.6, 30), "linewidths": 0, "rasterized": True}
     if values.dtype.kind == "f" or (values.dtype.kind in "iu" and values.nunique() > FEW_NUMBERS):
@@ -130,7 +155,7 @@ def map(
         if 0 < len(used) <= MOST_LEGEND_ENTRIES:
             add_legend(axes, labels.categories[used], colours[used])
     axes.set(
-        title=key if color is not None else "",
+        title=title,
         xticks=[],
         yticks=[],
         aspect="equal",
@@ -162,7 +187,7 @@ def cluster_tree(result: Any, groupby: Any = None) -> Figure:
     from scipy.cluster.hierarchy import dendrogram
 
     result = as_result(result)
-    labels = as_labels(_values(result, groupby))
+    labels = result.labels if groupby is None else as_labels(_values(result, groupby))
     families, names = families_of(result, labels), np.array(short(labels.categories), object)
     if groupby is None:
         names = np.array(
@@ -218,18 +243,20 @@ def stacked_bars(table: pd.DataFrame, bars: str) -> Figure:
 
 
 def batch_makeup(result: Any, batches: Any, groupby: Any = None) -> Figure:
-    """Each cluster's share from each batch. Keys are result columns, or a value for each cell."""
+    """Each cluster's share from each batch. Keys are columns, or a value for each cell."""
     result = as_result(result)
+    groupby = _or_shown(result, groupby)
     groups, batches = (as_labels(_values(result, key)) for key in (groupby, batches))
-    return stacked_bars(cross_table(groups, batches), _name(result, groupby))
+    return stacked_bars(cross_table(groups, batches), _name(groupby))
 
 
 def sample_makeup(result: Any, sample: Any, groupby: Any = None) -> Figure:
     """Each sample's share of each cluster. Keys are as for `batch_makeup`."""
     result = as_result(result)
+    groupby = _or_shown(result, groupby)
     groups, samples = (as_labels(_values(result, key)) for key in (groupby, sample))
     kept = groups.codes >= 0
-    return stacked_bars(cross_table(samples[kept], groups[kept]), _name(result, sample, "sample"))
+    return stacked_bars(cross_table(samples[kept], groups[kept]), _name(sample, "sample"))
 
 
 def qc(result: Any, sample: Any = None) -> Figure:

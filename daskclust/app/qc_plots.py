@@ -7,12 +7,12 @@ import pandas as pd
 from matplotlib.ticker import FuncFormatter
 
 from daskclust.analyses.layouts.passes import covering_sample
-from daskclust.api.result import Result
 from daskclust.app.drawing import MISSING, Figure, canvas, colours_of, short, styled
 from daskclust.app.gene_plots import draw_violins, name_groups
 from daskclust.engine.percell import read_rows
 from daskclust.errors import InputError
 from daskclust.maths.rows import members_by_label
+from daskclust.results.result import Result
 
 QUALITY = {
     "total_counts": "counts",

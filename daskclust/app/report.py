@@ -13,22 +13,30 @@ from matplotlib.colors import to_hex
 
 from daskclust.analyses.layouts.passes import covering_sample, tsne_placer
 from daskclust.analyses.markers.passes import expression_of
-from daskclust.api.call import Call
-from daskclust.api.families import families_of
-from daskclust.api.layouts import map_bytes, map_name, membership_weight
-from daskclust.api.markers import compare_groups, marker_needs, marker_table
-from daskclust.api.options import Options, Path
-from daskclust.api.result import Result, own_result
 from daskclust.app import plots
 from daskclust.app.drawing import UNASSIGNED, palette
 from daskclust.app.findings import describe_groups
 from daskclust.app.methods import methods_text, parameters_of, references_of
+from daskclust.calls.call import Call
+from daskclust.calls.maps import map_bytes, map_name, membership_weight
+from daskclust.calls.marker_tables import compare_groups, marker_needs, marker_table
+from daskclust.calls.measuring import (
+    labelled_rows,
+)
+from daskclust.calls.options import Options
+from daskclust.engine.digests import digest
 from daskclust.engine.rowwise import gather_rows
-from daskclust.engine.workstore import digest
 from daskclust.errors import InputError
+from daskclust.given import Path
 from daskclust.inputs.genes import gene_symbols
 from daskclust.outputs.kinds import OUR_PAGE, REPORT
 from daskclust.outputs.result_file import EMBEDDING, NO_MATCH, TSNE
+from daskclust.results.families import families_of
+from daskclust.results.identity import tags
+from daskclust.results.names import name_keys
+from daskclust.results.result import Result
+from daskclust.results.table import INTERNAL
+from daskclust.results.table import LEVELS as CLUSTER_LEVELS
 
 POINTS, FEWEST_POINTS = 40_000, 100  # on the map: about so many, and at least so many of a cluster
 MARKERS, MOST_MARKERS = 15, 1500  # for each cluster, and in all
@@ -48,7 +56,7 @@ def report(
     memberships: bool | None = None,
     **options: Unpack[Options],
 ) -> None:
-    """Write a page that works offline, about the `result=` of clustering `data`.
+    """Write a page that works offline, about a result, or the `result=` of clustering `data`.
 
     Args:
         groupby: The key whose groups are shown and named; by default the clusters.
@@ -56,12 +64,10 @@ def report(
         weight, memberships: As for `tsne`. By default the map is the result's UMAP or t-SNE.
     """
     weight = membership_weight(weight, memberships)
-    if options.get("result") is None:
-        options["result"] = own_result(data)
-    with Call(data, options, output, REPORT, [groupby, batch]) as call:
+    with Call(data, options, output, REPORT, locals(), needs_result=True) as call:
         result = call.keys.result
         if result is None or not result.has_labels:
-            raise InputError("A report needs a result with clusters: give it with --result.")
+            raise InputError("A report needs a result with clusters: give it as INPUT or --result.")
         key, batch = (
             result.label_key if groupby is None else groupby,
             _own_batch(call, result) if batch is None else batch,
@@ -71,10 +77,9 @@ def report(
         more = (map_bytes(result) if EMBEDDING in result.obsm else 0) + 8 * POINTS * min(
             MOST_MARKERS, call.counts.matrix.genes_per_cell
         )
-        call.start(
-            marker_needs(call, len(labels.categories), MARKERS, more), "report", labels.codes
-        )
-        rows, codes = call.labelled_rows(labels.codes[call.rows])
+        call.begin(marker_needs(call, len(labels.categories), MARKERS, more))
+        identities = tags(result, labels)  # of all their cells, whichever the page shows
+        rows, codes = labelled_rows(call, labels.codes[call.rows])
         some = covering_sample(
             codes, MARKER_CELLS, FEWEST_MARKER_CELLS, call.run.stream("markers"), MARKER_CELLS
         )
@@ -99,8 +104,11 @@ def report(
         keys = {name: labels} | ({} if batches is None else {call.keys.name(batch): batches})
         content = {
             "headline": repr(result),
-            "id": digest(result.uns.get("stamp"), name, everyone),
+            "id": digest(name, identities),
             "key": name,
+            "from": None
+            if name in (result.label_key, *CLUSTER_LEVELS, *name_keys(result))
+            else name,
             "batch": None if batch is None else call.keys.name(batch),
             "caption": f"{caption} ({len(drawn):,} of {len(rows):,} cells)",
             "x": _packed(points[order, 0]),
@@ -108,7 +116,12 @@ def report(
             "columns": _columns(result, keys, drawn),
             "genes": genes,
             "groups": describe_groups(
-                result, name, labels, batches, markers[markers["place"].isin(list(genes))]
+                result,
+                name,
+                labels,
+                batches,
+                markers[markers["place"].isin(list(genes))],
+                identities,
             ),
             "tree": families_of(result, labels).nested()
             if EMBEDDING in result.obsm
@@ -126,10 +139,8 @@ def report(
 
 
 def _own_batch(call: Call, result: Result) -> Any:
-    used = result.uns["parameters"].get("batch", "")
-    for keys in [used], used.split(" + "):
-        if all(key in call.keys.columns for key in keys):
-            return keys
+    if (keys := result.record.batch) and all(key in call.keys.columns for key in keys):
+        return keys
     return call.cells.source_column or plots.sample_column(result)
 
 
@@ -196,7 +207,7 @@ def _columns(
     result: Result, keys: dict[str, pd.Categorical], drawn: np.ndarray
 ) -> list[dict[str, Any]]:
     """What the map can be coloured by; the groups come first."""
-    hidden = ("excluded", "doublet", "cluster_leaf", "cluster_support", *keys)
+    hidden = ("excluded", "doublet", *INTERNAL, *keys)
     values = {key: labels[drawn] for key, labels in keys.items()}
     values |= {key: result.column(key)[drawn] for key in result.columns if key not in hidden}
     columns = []

@@ -189,26 +189,3 @@ class SpanColumn:
             is_run = span.mask is None and low < high
             values[slice(at[0], at[-1] + 1) if is_run else at] = arrays[self.field][low:high]
         return values
-
-
-@dataclass(frozen=True)
-class Joined:
-    """Several arrays, one below another."""
-
-    parts: tuple[PerCell, ...]
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return sum(part.shape[0] for part in self.parts), *self.parts[0].shape[1:]
-
-    @property
-    def dtype(self) -> Any:
-        return self.parts[0].dtype
-
-    @property
-    def is_local(self) -> bool:
-        return any(part.is_local for part in self.parts)
-
-    def read(self, start: int, stop: int) -> np.ndarray:
-        places = overlaps([part.shape[0] for part in self.parts], start, stop)
-        return np.concatenate([self.parts[n].read(low, high) for n, low, high in places])

@@ -20,6 +20,7 @@ FEW_CORES, SMALL_ON_FEW_CORES = 4, 1_000_000_000
 MOST_THREADS = 8  # beyond this, threads mostly wait for the GIL
 PROCESS_BYTES = 200 * MB
 DEFAULT_SHARE = 0.8
+DRIVER_BYTES_PER_CELL = 40
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,12 @@ class Needs:
     held: bool = False  # the matrix is in this process
     reads_in_parallel: bool = False  # from threads
     remote: bool = False  # tasks wait for a network, so more of them than cores should run
+
+
+def embedding_needs(cells: int, driver: float = 0, task: float = 0) -> Needs:
+    """Work on a result is dense products, which threads share as well as processes do."""
+    driver += 50 * MB + DRIVER_BYTES_PER_CELL * cells
+    return Needs(int(driver), int(task + min(200 * MB, 20 * MB + 3000 * cells)), cells, held=True)
 
 
 @dataclass(frozen=True)

@@ -5,12 +5,13 @@ import re
 import uuid
 import zlib
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from operator import add
 from typing import Any, TypeVar
 
 import numpy as np
 
+from daskclust.engine.digests import digest
 from daskclust.engine.location import retrying
 from daskclust.engine.progress import Reporter
 from daskclust.engine.spans import Span
@@ -31,6 +32,11 @@ class Blocks:
 
     array: Any
     spans: list[Span]
+    matrix: Any  # what the blocks are read from
+
+    @functools.cached_property
+    def digested(self) -> str:
+        return digest(self.matrix, self.spans)
 
     def __len__(self) -> int:
         return int(self.array.shape[0])
@@ -42,15 +48,23 @@ class Blocks:
     def each(self, *per_cell: np.ndarray | None) -> list[tuple[Any, ...]]:
         """Arguments for a pass: each span, its block, and its slice of each array."""
         return [
-            (span, _Block(self.array, span.number), *rest)
+            (span, _Block(self, span.number), *rest)
             for span, *rest in per_span(self.spans, *per_cell)
         ]
 
 
 @dataclass(frozen=True)
 class _Block:
-    array: Any
+    blocks: Blocks
     number: int
+
+
+@dataclass(frozen=True)
+class Kept:
+    """A value that stays on the workers, and that later tasks may have among their arguments."""
+
+    value: Any = field(compare=False)
+    checkpoint: str  # which says how it was made
 
 
 def per_span(spans: list[Span], *per_cell: Any) -> list[tuple[Any, ...]]:
@@ -80,7 +94,8 @@ def _saving(store: WorkStore, key: str, value: T) -> T:
 
 
 class Run:
-    """A stage's name is shown as progress, names its Dask tasks, and keys its checkpoints."""
+    """A stage's name is shown as progress, and names its Dask tasks. Its checkpoints are named
+    after the step and all its arguments, so a rerun loads only what it would compute."""
 
     def __init__(
         self,
@@ -102,6 +117,16 @@ class Run:
     def _done(self) -> set[str]:
         """What an earlier run finished, from one listing."""
         return self.store.keys("done") if self._resumable else set()
+
+    @property
+    def digested(self) -> int:
+        return self.seed
+
+    def _checkpoint(self, step: Callable[..., Any], arguments: Any) -> str:
+        if not self._resumable:
+            return ""
+        name = getattr(step, "__name__", type(step).__name__).strip("_")
+        return f"done/{name}-{digest(step, arguments)}"
 
     def note(self, message: str) -> None:
         self.reporter.note(message)
@@ -138,18 +163,18 @@ class Run:
         saved = 0 if large and width < saved else min(saved, width)
         return graph.compute([graph.total(0, width, fan_in, saved)])[0]
 
-    def keep(self, stage: str, step: Callable[..., Any], *arguments: Any) -> Any:
-        """A value that stays on the workers; later tasks can have it among their arguments."""
+    def keep(self, stage: str, step: Callable[..., Any], *arguments: Any) -> Kept:
         graph = _Pass(self, stage, step, [arguments], False)
         key = graph.task(0, False)
-        return self.scheduler.keep(graph.graph, key)
+        return Kept(self.scheduler.keep(graph.graph, key), self._checkpoint(step, arguments))
 
-    def remember(self, stage: str, compute: Callable[[], T]) -> T:
+    def remember(self, step: Callable[..., T], *arguments: Any) -> T:
         """Work on the driver that later checkpoints depend on, so a resumed run must reuse it."""
-        key = f"done/{_slug(stage)}"
+        key = self._checkpoint(step, arguments)
         if key in self._done:
             return self.store.load(key)  # type: ignore[no-any-return]
-        return _saving(self.store, key, compute()) if self._resumable else compute()
+        value = step(*arguments)
+        return _saving(self.store, key, value) if self._resumable else value
 
 
 def _slug(stage: str) -> str:
@@ -170,6 +195,7 @@ class _Pass:
         self._run, self._stage, self._items, self._step = run, stage, items, step
         self._slug, self._token = _slug(stage), uuid.uuid4().hex
         self._done = run._done if save else set()
+        self._folder = run._checkpoint(step, items) if save else ""
         self._constant = f"settings-of-{self._slug}-{self._token}"
         self._sources: dict[str, Graph] = {}
         self._counted: set[Any] = set()
@@ -178,7 +204,7 @@ class _Pass:
     def _add(self, name: str, label: str, save: bool, make: Callable[[], tuple[Any, ...]]) -> Any:
         from dask.task_spec import Task
 
-        key, checkpoint = (f"{name}-{self._token}", label), f"done/{self._slug}/{label}"
+        key, checkpoint = (f"{name}-{self._token}", label), f"{self._folder}/{label}"
         if checkpoint in self._done:
             self.graph[key] = Task(key, self._run.store.load, checkpoint)
         elif save and self._run._resumable:
@@ -214,11 +240,12 @@ class _Pass:
     def _argument(self, value: Any) -> Any:
         """A block's own task is fused into the task that uses it, so no block is ever sent."""
         if not isinstance(value, _Block):
-            return self._run.scheduler.argument(value)
-        if value.array.name not in self._sources:
-            self._sources[value.array.name] = dict(value.array.__dask_graph__())
-        source = self._sources[value.array.name]
-        read = source[value.array.name, value.number, 0]
+            return self._run.scheduler.argument(value.value if isinstance(value, Kept) else value)
+        array = value.blocks.array
+        if array.name not in self._sources:
+            self._sources[array.name] = dict(array.__dask_graph__())
+        source = self._sources[array.name]
+        read = source[array.name, value.number, 0]
         needed = list(read.dependencies)
         while needed:
             if (key := needed.pop()) not in self.graph and key in source:

@@ -3,7 +3,6 @@
 import dataclasses
 import errno
 import functools
-import hashlib
 import io
 import os
 import pickle
@@ -18,7 +17,6 @@ from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import Any
 
-import numpy as np
 import psutil
 
 from daskclust.engine.location import Location, lacks_credentials, retrying
@@ -172,27 +170,3 @@ def temporary_folder() -> Location:
     folder = _swept_folder(tempfile.gettempdir())[0]
     os.makedirs(folder, 0o700, exist_ok=True)
     return Location(folder)
-
-
-def digest(*values: object) -> str:
-    """A short name for these values. Arrays count by content, and records by their fields."""
-    hasher = hashlib.sha256()
-
-    def add(value: Any) -> None:
-        if dataclasses.is_dataclass(value):
-            add(
-                [type(value).__name__, *(getattr(value, f.name) for f in dataclasses.fields(value))]
-            )
-        elif isinstance(value, dict):
-            add(list(value.items()))
-        elif isinstance(value, list | tuple):
-            for item in value:
-                add(item)
-        elif isinstance(value, np.ndarray) and value.dtype != object:
-            hasher.update(np.ascontiguousarray(value).data)
-        else:
-            hasher.update(repr(value.tolist() if hasattr(value, "tolist") else value).encode())
-        hasher.update(b"\0")
-
-    add(values)
-    return hasher.hexdigest()[:20]

@@ -1,7 +1,6 @@
 """Any matrix as one Dask array of CSR row blocks. Every pass is a graph over it."""
 
 import uuid
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,7 @@ from daskclust.engine.run import Blocks
 from daskclust.engine.spans import Span
 from daskclust.engine.threads import Scheduler
 from daskclust.inputs.matrix import RowMatrix, stack
-from daskclust.inputs.memory import ComputedChunks, DaskMatrix, Held
+from daskclust.inputs.memory import ComputedChunks, DaskMatrix
 from daskclust.inputs.stacked import Stacked
 
 WORTH_SKIPPING = 2000  # rows
@@ -47,6 +46,7 @@ def blocks_of(matrix: RowMatrix, spans: list[Span], scheduler: Scheduler | None 
     import dask.array
     from dask.task_spec import DataNode, List, Task, TaskRef
 
+    whole = matrix
     token, graph, lazy = uuid.uuid4().hex, dict[Any, Any](), {}
     if isinstance(matrix, Stacked):
         first = 0
@@ -70,24 +70,4 @@ def blocks_of(matrix: RowMatrix, spans: list[Span], scheduler: Scheduler | None 
         graph[key] = Task(key, _read_block, TaskRef(source), span, *computed)
     chunks = tuple(map(len, spans)), (matrix.shape[1],)
     meta = sparse.csr_matrix((0, 0), dtype=np.float32)
-    return Blocks(dask.array.Array(graph, name, chunks, meta=meta), spans)
-
-
-@dataclass(frozen=True)
-class DenseRows:
-    """An embedding of the input, as values for each cell."""
-
-    matrix: Stacked
-    dtype: np.dtype
-
-    @property
-    def shape(self) -> tuple[int, int]:
-        return self.matrix.shape
-
-    @property
-    def is_local(self) -> bool:
-        return any(isinstance(member.matrix, Held) for member in self.matrix.members)
-
-    def read(self, start: int, stop: int) -> np.ndarray:
-        rows = stack(list(self.matrix.pieces(start, stop)), self.shape[1])
-        return rows.toarray().astype(self.dtype)
+    return Blocks(dask.array.Array(graph, name, chunks, meta=meta), spans, whole)

@@ -1,6 +1,5 @@
 """The cells of all inputs, with their obs columns."""
 
-import uuid
 from functools import cached_property
 from typing import Any
 
@@ -9,31 +8,42 @@ import pandas as pd
 
 from daskclust.engine.location import concurrently
 from daskclust.engine.ranges import ranges
-from daskclust.engine.workstore import digest
 from daskclust.errors import InputError, unknown
+from daskclust.given import free_name
 from daskclust.inputs.container import stamp_of
-from daskclust.inputs.formats.detect import open_sources
+from daskclust.inputs.marks import STORE_ENTRY
 from daskclust.inputs.names import CellNames, TextColumn, source_names
-from daskclust.inputs.source import ReadOptions
+from daskclust.inputs.source import Source
 from daskclust.inputs.tables import TABLE_ROWS
 
 MOST_CELLS = 100_000_000
 MOST_HELD_TEXTS = 1_000_000
-SOURCE = "source"
+SOURCE, SOURCE_FILE = "source", "source_file"
+
+
+def _column_of_inputs(source: Source) -> str | None:
+    """Where `convert` joined several inputs, the column that says which each cell came from."""
+    if STORE_ENTRY not in source.entries or not source.cells:
+        return None
+    for key in SOURCE_FILE, SOURCE:
+        if key in source.obs.columns:
+            sample = source.obs.column(key, 0, 1)[0]
+            return key if f"-{sample}" in source.obs.names(0, 1)[0] else None
+    return None
 
 
 class Cells:
     """The cells of all inputs, with their obs columns."""
 
-    def __init__(self, data: Any, options: ReadOptions) -> None:
-        self.sources = open_sources(data, options)
+    def __init__(self, sources: list[Source], names: list[str] | None = None) -> None:
+        self.sources = sources
         if not self.sources:
             raise InputError("No input was given.")
         paths = [source.location for source in self.sources if source.location]
         if len(set(paths)) < len(paths):
             twice = next(path for path in paths if paths.count(path) > 1)
             raise InputError(f"{twice} is given twice. Name each input once.")
-        labels = source_names([str(source.location or "adata") for source in self.sources])
+        labels = names or source_names([str(source.location or "adata") for source in sources])
         sizes = [source.cells for source in self.sources]
         self.names = CellNames(tuple(source.obs for source in self.sources), sizes, labels)
         if len(self) > MOST_CELLS:
@@ -49,25 +59,17 @@ class Cells:
     def _own_columns(self) -> list[str]:
         return list(dict.fromkeys(key for source in self.sources for key in source.obs.columns))
 
-    @property
+    @cached_property
     def source_column(self) -> str | None:
+        """The column that names each cell's input. It never takes the place of an author's."""
         if len(self.sources) == 1:
             return None
-        return f"{SOURCE}_file" if SOURCE in self._own_columns else SOURCE
+        authors = [x for x in self.sources if _column_of_inputs(x) != SOURCE]
+        return SOURCE_FILE if any(SOURCE in x.obs.columns for x in authors) else SOURCE
 
     @property
     def columns(self) -> list[str]:
-        return [*self._own_columns, *filter(None, [self.source_column])]
-
-    @cached_property
-    def stamp(self) -> str:
-        """Nothing says whether an object has changed, so no two calls on one are alike."""
-        return digest(
-            [
-                uuid.uuid4().hex if source.format == "AnnData object" else source.stamps
-                for source in self.sources
-            ]
-        )
+        return list(dict.fromkeys([*self._own_columns, *filter(None, [self.source_column])]))
 
     def require_unchanged(self) -> None:
         stamps = {file: stamp for source in self.sources for file, stamp in source.stamps.items()}
@@ -79,8 +81,17 @@ class Cells:
                     "again."
                 )
 
-    def source_numbers(self) -> np.ndarray:
-        return np.arange(len(self.sources), dtype=np.int32).repeat(self.names.sizes)
+    def samples(self) -> pd.Categorical:
+        """Each cell's input. The cells of a converted atlas keep the inputs that they came from."""
+        codes, names = [], list[str]()
+        for source, name in zip(self.sources, self.names.sources):
+            own = pd.Categorical.from_codes(np.zeros(source.cells, np.int8), [name])
+            if key := _column_of_inputs(source):
+                own = as_labels(source.obs.column(key, 0, source.cells))
+            codes.append(own.codes.astype(np.int32) + len(names))
+            for sample in own.categories:
+                names.append(free_name(sample, names, f"-{name}"))
+        return pd.Categorical.from_codes(np.concatenate(codes), pd.Index(names, dtype=object))
 
     def long_text(self, key: str) -> TextColumn | None:
         """The column, unread, if its texts are too many and too varied to hold as categories."""
@@ -98,7 +109,7 @@ class Cells:
     def column(self, key: str) -> pd.Series:
         """One column over all cells. Text becomes categorical as it is read, to stay small."""
         if key == self.source_column:
-            return pd.Series(pd.Categorical.from_codes(self.source_numbers(), self.names.sources))
+            return pd.Series(self.samples())
         if key not in self._own_columns:
             raise unknown("obs column", key, self.columns, str(self))
         chunks = []

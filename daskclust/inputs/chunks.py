@@ -11,6 +11,7 @@ import numpy as np
 
 from daskclust.engine.location import Location, concurrently
 from daskclust.inputs.container import Container
+from daskclust.inputs.marks import require_whole_blosc
 from daskclust.maths.counts import narrow_indices
 
 MOST_INDEXED_CHUNKS = 500_000
@@ -95,6 +96,8 @@ class ZarrChunks(_Chunked):
     def _decode(self, content: bytes, out: np.ndarray | None) -> Any:
         if self.codec is None:
             return content
+        if self.codec.codec_id == "blosc":
+            require_whole_blosc(content, f"of {self.library.path}")
         if out is None or self.codec.codec_id != "blosc":
             return self.codec.decode(content)
         if int.from_bytes(content[4:8], "little") != out.nbytes:  # Blosc's header

@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
+from daskclust.engine.digests import digest
 from daskclust.engine.location import Location, is_passing, lacks_credentials
-from daskclust.engine.workstore import digest
 from daskclust.errors import InputError
 
 ZARR_MARKERS = ("zarr.json", ".zgroup")
@@ -86,6 +86,8 @@ class Container:
     def _zarr(self, stack: ExitStack) -> Any:
         import zarr
 
+        from daskclust.inputs.whole_chunks import WholeChunks
+
         # Always a store: Zarr would parse a string as a URL.
         if self.kind == "zip":
             store = stack.enter_context(zarr.storage.ZipStore(Path(self.location.url), mode="r"))
@@ -96,7 +98,7 @@ class Container:
 
             store = RemoteStore(self.location, self.metadata, self.stamp)
         # Consolidated metadata may be stale, or describe an element that Zarr cannot parse.
-        return zarr.open_group(store, mode="r", path=self.root, use_consolidated=False)
+        return zarr.open_group(WholeChunks(store), mode="r", path=self.root, use_consolidated=False)
 
     def holds_itself(self, array: Any) -> bool:
         """Whether an HDF5 array's bytes can be read by their place in this file."""
@@ -108,15 +110,20 @@ class Container:
 
         return serves_ranges(self.location, self.stamp)
 
+    def absent_chunks(self, array: Any) -> dict[str, np.ndarray]:
+        """The key of each, and the shape of what it would hold."""
+        chunks, found = array.shards or array.chunks, {}
+        grid = [math.ceil(size / max(chunk, 1)) for size, chunk in zip(array.shape, chunks)]
+        for index in np.ndindex(*grid):
+            if (key := f"{array.path}/{array.metadata.encode_chunk_key(index)}") not in self.files:
+                found[key] = np.minimum(
+                    chunks, np.subtract(array.shape, np.multiply(index, chunks))
+                )
+        return found
+
     def require_whole(self, *arrays: Any) -> None:
         for array in arrays if self.files is not None else ():
-            chunks = array.shards or array.chunks
-            grid = [math.ceil(size / max(chunk, 1)) for size, chunk in zip(array.shape, chunks)]
-            for index in np.ndindex(*grid):
-                key = f"{array.path}/{array.metadata.encode_chunk_key(index)}"
-                if key in self.files:
-                    continue
-                extent = np.minimum(chunks, np.subtract(array.shape, np.multiply(index, chunks)))
+            for key, extent in self.absent_chunks(array).items():
                 if (extent >= SURELY_NONZERO[array.ndim]).all():
                     raise InputError(
                         f"{self.location} lacks the chunk {key}, which would read as zeros. Copy "

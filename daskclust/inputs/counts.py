@@ -9,7 +9,6 @@ from daskclust.errors import InputError, listing, unknown
 from daskclust.inputs.cells import Cells
 from daskclust.inputs.genes import SHARED, align, gene_ids, gene_symbols, genes_matching
 from daskclust.inputs.layers import choose_layer
-from daskclust.inputs.source import ReadOptions
 from daskclust.inputs.stacked import Member, Stacked
 from daskclust.inputs.units import EMBEDDING, NORMALISED
 
@@ -23,18 +22,17 @@ def _column_moves(keep: np.ndarray, places: np.ndarray, genes: int) -> np.ndarra
 class Counts:
     """The expression matrix of all inputs, with its genes."""
 
-    def __init__(self, cells: Cells, options: ReadOptions) -> None:
+    def __init__(self, cells: Cells) -> None:
         sources, known = cells.sources, list[Any]()
-        self.chosen = [choose_layer(source, options, known) for source in sources]
-        if options.drop_features:  # each name need be in only one of the inputs
+        self.chosen = [choose_layer(source, known) for source in sources]
+        dropped = dict.fromkeys(x for source in sources for x in source.options.drop_features)
+        if dropped:  # each name need be in only one of the inputs
             tables = {id(c.layer.var): c.layer.var for c in self.chosen}.values()
             names = [
                 pd.DataFrame({"id": gene_ids(x), "symbol": gene_symbols(x)}, x.index)
                 for x in tables
             ]
-            genes_matching(
-                pd.concat(names).drop_duplicates(), options.drop_features, "--drop-features"
-            )
+            genes_matching(pd.concat(names).drop_duplicates(), dropped, "--drop-features")
         distinct = {id(c.features): (c.features, str(s)) for c, s in zip(self.chosen, sources)}
         features, owners = zip(*distinct.values())
         self.var, places = align([own.var for own in features], list(owners))

@@ -44,9 +44,14 @@ def _rows_for(keys: pd.Series, wanted: pd.Index, what: str, table: object) -> np
 
 
 def extra_columns(
-    given: Any, cells: Cells, known: list[str], column: Callable[[str], pd.Series]
+    given: Any,
+    cells: Cells,
+    known: list[str],
+    earlier: list[str],
+    column: Callable[[str], pd.Series],
 ) -> dict[str, pd.Series]:
-    """`given` is a CSV file or a DataFrame; `known` keys can be read with `column`."""
+    """`given` is a CSV file or a DataFrame; `known` keys can be read with `column`. Those that
+    an `earlier` sheet gave may be getting new values, so rows are matched by them last of all."""
     if isinstance(given, pd.DataFrame):
         table = given if isinstance(given.index, pd.RangeIndex) else given.reset_index()
         table, origin = table.rename(columns=str), "The obs table"
@@ -57,6 +62,7 @@ def extra_columns(
         table = texts = read_sheet(location, lambda names: sum(map(bool, names[1:])) > 0, need)
     some = pd.Index(cells.names.read(0, min(len(cells), 1000)))
     shared = [name for name in table if name in known]
+    shared = [name for name in shared if name not in earlier] or shared
     by_sample = next((name for name in shared if texts[name].is_unique), None)
     first, keys = texts.columns[0], []
     if by_sample is not None and (by_sample == first or not texts[first].isin(some).any()):

@@ -127,7 +127,7 @@ def require_single(var: pd.DataFrame, names: Iterable[object], places: np.ndarra
             )
 
 
-def _is_file(given: str) -> bool:
+def is_gene_file(given: str) -> bool:
     return (os.path.exists(given) and not os.path.isdir(given)) or not Location.of(given).is_local
 
 
@@ -139,9 +139,12 @@ def genes_matching(var: pd.DataFrame, patterns: Iterable[str], option: str | Non
     """
     chosen, names = np.zeros(len(var), bool), (gene_symbols(var), gene_ids(var), var.index)
     for given in (
-        x for text in patterns for x in ([text] if _is_file(text) else text.split(",")) if x.strip()
+        x
+        for text in patterns
+        for x in ([text] if is_gene_file(text) else text.split(","))
+        if x.strip()
     ):
-        entries = read_lines(Location.of(given)) if _is_file(given) else [given.strip()]
+        entries = read_lines(Location.of(given)) if is_gene_file(given) else [given.strip()]
         places, found = find_genes(var, entries), np.zeros(len(var), bool)
         found[places[places >= 0]] = True
         if wild := [fnmatch.translate(x.strip()) for x in entries if re.search(r"[*?[]", x)]:

@@ -63,9 +63,10 @@ def _examine(source: Source, name: str, options: ReadOptions, known: list[Any]) 
             "Save it with cells in rows and genes in columns."
         )
     # Samples of one study mostly list the same features, which are then judged and kept once.
-    if not (same := [pair for pair in known if pair[0] is layer.var or pair[0].equals(layer.var)]):
-        known.append((layer.var, choose_features(layer.var, options, source)))
-    var, features = (same or known)[-1]
+    alike = [entry for entry in known if entry[2] == options]
+    if not (same := [x for x in alike if x[0] is layer.var or x[0].equals(layer.var)]):
+        known.append((layer.var, choose_features(layer.var, options, source), options))
+    var, features, _ = (same or known)[-1]
     probe = probe_values(layer.matrix)
     if not features.kept.all():
         probe = probe[:, features.kept[: probe.shape[1]]] if probe.shape[1] == genes else probe
@@ -151,8 +152,9 @@ def _choices(found: list[Chosen]) -> str:
     return ", ".join(f"{c.name!r} ({c.units.name})" for c in found)
 
 
-def choose_layer(source: Source, options: ReadOptions, known: list[Any]) -> Chosen:
+def choose_layer(source: Source, known: list[Any]) -> Chosen:
     """The layer asked for; or else X, unless another is shown to be the counts behind it."""
+    options = source.options
     wanted = options.layer
     if wanted is not None and wanted not in source.layers:
         raise unknown("layer", wanted, source.layers, str(source))

@@ -41,6 +41,10 @@ class Held:
 
 @dataclass(frozen=True)
 class HeldRows(Held):
+    def dense(self, start: int, stop: int) -> np.ndarray:
+        rows = self.array[start:stop]
+        return np.asarray(rows.toarray() if sparse.issparse(rows) else rows)
+
     def pieces(self, start: int, stop: int) -> Iterator[sparse.csr_matrix]:
         if not sparse.issparse(self.array):
             return dense_pieces(self.array, start, stop, ORIGIN)

@@ -79,7 +79,7 @@ def read_sheet(
     return table.loc[:, [bool(name) or n == 0 for n, name in enumerate(header)]]
 
 
-def read_columns(given: Any, *columns: str, optional: str = "") -> pd.DataFrame:
+def read_columns(given: Any, *columns: str, optional: tuple[str, ...] = ()) -> pd.DataFrame:
     """These columns, in any case, of a file or a DataFrame."""
     need = f"the columns {' and '.join(columns)}"
 
@@ -95,4 +95,4 @@ def read_columns(given: Any, *columns: str, optional: str = "") -> pd.DataFrame:
     else:
         raise InputError(f"Give a mapping, or a CSV file or DataFrame with {need}.")
     table = table.rename(columns=lambda name: str(name).lower())
-    return table[[*columns, *filter(None, {optional} & {*table})]]
+    return table[[*columns, *(name for name in optional if name in table)]]

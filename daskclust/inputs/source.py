@@ -2,8 +2,9 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
+from daskclust.engine.digests import digest
 from daskclust.engine.location import Location
 from daskclust.inputs.matrix import Matrix
 from daskclust.inputs.tables import Table
@@ -44,6 +45,15 @@ class Source:
     embeddings: dict[str, Callable[[], Layer]] = field(default_factory=dict)
     stamps: dict[Location, str] = field(default_factory=dict)  # of its files, when it was opened
     notes: tuple[str, ...] = ()
+    entries: frozenset[str] = frozenset()  # of its uns, those that daskclust writes
+    options: ReadOptions = ReadOptions()
+    held: Any = None  # the AnnData, if it was given as an object
+
+    @property
+    def stamp(self) -> str:
+        """The same only while its files are, wherever they were moved. Nothing says whether an
+        object has changed, so that has none."""
+        return "" if self.held is not None else digest(list(self.stamps.values()))
 
     def __str__(self) -> str:
         return str(self.location or "the AnnData")

@@ -70,10 +70,17 @@ class StoredDense(Stored):
     def nonzeros(self) -> int:
         return self.shape[0] * self.shape[1]
 
+    def dense(self, start: int, stop: int) -> np.ndarray:
+        """Unchecked, for an embedding that is only copied."""
+        with self.container.open() as root:
+            if self.columns:
+                return np.column_stack([root[self.path][x][start:stop] for x in self.columns])
+            return np.asarray(root[self.path][start:stop])
+
     def pieces(self, start: int, stop: int) -> Iterator[sparse.csr_matrix]:
         with self.container.open() as root:
             array, origin = root[self.path], self.container.location
             if self.columns:
-                array = np.column_stack([array[name][start:stop] for name in self.columns])
+                array = self.dense(start, stop)
                 start, stop = 0, stop - start
             yield from dense_pieces(array, start, stop, origin, self.transposed)

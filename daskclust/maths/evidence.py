@@ -1,6 +1,6 @@
 """What speaks for a cluster: the genes that set it apart, and how often its cells stay together."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -76,6 +76,32 @@ class Evidence:
     shares: np.ndarray  # (leaf, gene): the root of their mean, which float16 holds as well
     pairs: np.ndarray  # (2, n) leaves whose cells were companions in a projection
     companions: np.ndarray  # for each pair, the first's cells times the second's share of them
+
+    def with_shares(self, shares: np.ndarray) -> "Evidence":
+        """After each leaf has kept this share of its cells. Those with none go."""
+        kept = shares > 0
+        paired, numbers = kept[self.pairs].all(axis=0), (kept.cumsum() - 1).astype(self.pairs.dtype)
+        companions = self.companions * shares[self.pairs[0]].astype(np.float32)
+        return replace(
+            self,
+            sampled=self.sampled[kept],
+            roots=self.roots[kept],
+            shares=self.shares[kept],
+            pairs=numbers[self.pairs[:, paired]],
+            companions=companions[paired],
+        )
+
+    def followed_by(self, other: "Evidence") -> "Evidence":
+        """With the other's leaves after its own, and as yet no cell of theirs in the sample."""
+        more = (0, len(other.sampled)), (0, 0)
+        return replace(
+            self,
+            sampled=np.pad(self.sampled, more[0]),
+            roots=np.pad(self.roots, more),
+            shares=np.pad(self.shares, more),
+            pairs=np.hstack([self.pairs, other.pairs + len(self.sampled)]),
+            companions=np.r_[self.companions, other.companions],
+        )
 
     def contrasts(self, level: np.ndarray) -> Contrasts:
         count, weights = level.max() + 1, self.sampled[:, None].astype(np.float32)

@@ -32,6 +32,21 @@ class Tree:
         labels = cut_tree(self.linkage, count)
         return np.argsort(np.argsort(-np.bincount(labels, self.sizes), kind="stable"))[labels]
 
+    def with_sizes(self, sizes: np.ndarray) -> "Tree":
+        """After cells have left. Leaves with none go, and the others join as they did."""
+        kept = sizes > 0
+        nodes = np.where(kept, kept.cumsum() - 1, -1).tolist()  # what each has become
+        leaves, merges = [1] * int(kept.sum()), []
+        for left, right, height, _ in self.linkage:
+            first, second = sorted((nodes[int(left)], nodes[int(right)]))
+            nodes.append(second if first < 0 else len(leaves))
+            if first >= 0:
+                leaves.append(leaves[first] + leaves[second])
+                merges.append((first, second, height, leaves[-1]))
+        natural = len(np.unique(self.level(self.natural_count)[kept]))
+        linkage = np.array(merges, float).reshape(-1, 4)
+        return Tree(linkage, sizes[kept], self.centroids[kept], self.families[kept], natural)
+
     def coarse_count(self, count: int) -> int:
         """The level, from a fifth to two thirds of `count`, below the largest jump in height."""
         candidates = np.arange(max(2, count // 5), max(2, 2 * count // 3) + 1)

@@ -50,3 +50,19 @@ def totals_of_few(block: sparse.csr_matrix, wanted: np.ndarray) -> np.ndarray:
     if not wanted.any():
         return np.zeros(block.shape[0])
     return _totals_between(block.data, block.indices, block.indptr, wanted, np.flatnonzero(wanted))
+
+
+def scrambled(numbers: np.ndarray) -> np.ndarray:
+    """64 bits for each number, in which near numbers have nothing in common (SplitMix64)."""
+    mixed = numbers.astype(np.uint64)
+    for shift, factor in (30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB):
+        mixed ^= mixed >> np.uint64(shift)
+        mixed *= np.uint64(factor)
+    return mixed ^ mixed >> np.uint64(31)
+
+
+def order_mark(rows: np.ndarray, detected_genes: np.ndarray) -> int:
+    """A number that changes when cells change rows. The marks of parts add up to the whole's, and
+    a cell that was not measured, and so has -1, adds nothing."""
+    weights = scrambled(rows) >> np.uint64(48)
+    return int((weights.astype(np.int64) * (detected_genes + 1)).sum())

@@ -9,9 +9,8 @@ from typing import Any
 
 from daskclust.engine.location import Location
 from daskclust.inputs.container import Container
+from daskclust.inputs.marks import OUR_ATTRIBUTE, OUR_CONTENTS
 
-# Root attributes, which anndata drops: a file that the user saved again is no longer ours.
-OUR_ATTRIBUTE, OUR_CONTENTS = "daskclust-output", "daskclust-contents"
 OUR_MEMBER = "daskclust_format.npy"
 OUR_PAGE = b'<!doctype html>\n<meta name="generator" content="daskclust">'
 OUR_MARK = "daskclust figure"  # in a picture's metadata, and a Parquet file's
@@ -45,7 +44,7 @@ MARKERS = Kind(
 NAMES = Kind(
     "names",
     (".csv",),
-    r"cluster,name,cells,score,markers,runner_up,runner_up_score,top_genes,suggested",
+    r"cluster,name,cells,score,markers,runner_up,runner_up_score,top_genes(,identity)?,suggested",
 )
 SHARES = Kind("shares", (".csv",), r"[^,]+(,[^,]+)+,cells,sample_cells,share")
 CELLS = Kind("cells", (".csv", ".parquet"), r"cell,(.+,)?excluded(,.+)?")

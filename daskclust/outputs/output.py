@@ -11,16 +11,18 @@ from dataclasses import dataclass
 from functools import partial
 from tempfile import TemporaryDirectory
 
+from daskclust.engine.exchange import exchange
 from daskclust.engine.location import Location, concurrently, retrying
 from daskclust.engine.preflight import require_store
 from daskclust.engine.threads import Scheduler
 from daskclust.engine.workstore import LIVE, WorkStore, temporary_folder
 from daskclust.errors import InputError, RunError, listing
 from daskclust.inputs.container import reading
-from daskclust.outputs.kinds import Kind, additions_to
+from daskclust.outputs.kinds import RESULT, Kind, additions_to
 
 _ZARR_MARKERS = (".zattrs", ".zgroup", ".zmetadata")
 _UNFINISHED = ".daskclust-unfinished"
+_RESCUE = "rescue"  # in the work folder: names a whole store, while the output is not one
 
 
 def _keep_access(old: str, new: str) -> None:
@@ -37,8 +39,9 @@ class Output:
     kind: Kind
     ending: str
     overwrite: bool
-    # Called last of all, and raises if what was written must not be published.
-    verify: Callable[[], None] = lambda: None
+    # Called last of all; each raises if what was written must not be published.
+    checks: tuple[Callable[[], None], ...] = ()
+    replaces_its_source: bool = False  # so no rerun could make it again
 
     @classmethod
     def of(cls, path: str | os.PathLike[str], kind: Kind, overwrite: bool) -> "Output":
@@ -52,6 +55,10 @@ class Output:
     @property
     def work_folder(self) -> Location:
         return Location(f"{self.location}.work")
+
+    def verify(self) -> None:
+        for check in self.checks:
+            check()
 
     def check(self, inputs: Sequence[Location] = ()) -> None:
         for given in inputs:
@@ -131,19 +138,41 @@ class Output:
             if self.location.is_local:
                 os.mkdir(draft.url)
                 _keep_access(self.location.url, draft.url)
-                for name, content in frame.items():
-                    retrying(partial((draft / name).write, [content]))
+            if self.location.is_local or self.replaces_its_source:
+                draft.for_each(lambda name: (draft / name).write([frame[name]]), list(frame))
             fill(draft)
             self.verify()
             self._rename(draft, live) if self.location.is_local else self._copy(draft, live, frame)
         finally:
             with suppress(OSError):
                 live.remove()
-                draft.remove()
+                if not (self.replaces_its_source and self._rescue.exists()):
+                    draft.remove()
             if self.location.is_local:
                 for empty in live.parent, store.root, *[self.work_folder] * is_new:
                     with suppress(OSError):
                         os.rmdir(empty.url)
+
+    @property
+    def _rescue(self) -> Location:
+        return self.work_folder / _RESCUE
+
+    def _name_rescue(self, whole: Location) -> None:
+        name = whole.url.removeprefix(f"{self.work_folder}").lstrip("/\\")
+        retrying(lambda: self._rescue.write([name.encode()]))
+
+    def restore(self) -> None:
+        if (self.location / ".zmetadata").exists() or not self._rescue.exists():
+            return
+        whole = self.work_folder / self._rescue.read().decode()
+        if ".." in whole.url.split("/") or not whole.exists():
+            return
+        if self.location.is_local:
+            os.rename(whole.url, self.location.url)
+        elif not self._copy_once(whole, whole.stamps(), {}):
+            return
+        self._rescue.remove()
+        whole.remove()
 
     def _require_whole(self, live: Location) -> None:
         if not retrying(live.exists):
@@ -156,12 +185,17 @@ class Output:
                 os.rename(draft.url, new)
             self._require_whole(live)
             self.check()
+            if exchange(new, self.location.url):
+                return
+            if self.replaces_its_source:
+                self._name_rescue(Location(old))
             with suppress(FileNotFoundError):
                 os.rename(self.location.url, old)
             os.rename(new, self.location.url)
         finally:
             if os.path.exists(old) and not self.location.exists():
                 os.rename(old, self.location.url)
+            self._rescue.remove()
             for leftover in new, old:
                 shutil.rmtree(leftover, ignore_errors=True)
 
@@ -170,8 +204,12 @@ class Output:
         chunks = retrying(draft.stamps)
         self._require_whole(live)
         retrying(self.check)
+        if self.replaces_its_source:
+            self._name_rescue(draft)
         for _ in range(3):
             if retrying(partial(self._copy_once, draft, chunks, frame)):
+                if self.replaces_its_source:
+                    retrying(self._rescue.remove)
                 return
         raise RunError(
             f"Another run keeps writing to {self.location}. Run again once it has ended."
@@ -204,6 +242,14 @@ class Output:
         with suppress(FileNotFoundError):
             fs.rm_file((target / _UNFINISHED).path)
         return _holds_copies(target, tags, list(tags))
+
+
+def rescue(location: Location) -> None:
+    """Put a whole store back, if a run was killed while it replaced the result that it read."""
+    if location.name.endswith(".zarr") and not location.is_on_the_web:
+        real = Location(os.path.realpath(location.url)) if location.is_local else location
+        with reading(location), suppress(PermissionError):
+            Output(real, RESULT, ".zarr", overwrite=True).restore()
 
 
 def _holds_copies(target: Location, tags: dict[str, str], names: list[str]) -> bool:

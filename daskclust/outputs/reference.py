@@ -1,5 +1,6 @@
 """A reference for `map`, and its file: an .npz of plain arrays, with no pickle."""
 
+import json
 from dataclasses import dataclass
 from zipfile import ZIP_DEFLATED, ZipFile
 
@@ -13,7 +14,7 @@ from daskclust.maths.counts import exact_floats, narrowest_dtype
 from daskclust.outputs.kinds import OUR_MEMBER
 from daskclust.outputs.output import Output
 
-FORMAT_VERSION = 2  # added `spaces`; 1 opens without them
+FORMAT_VERSION = 3  # 2 added `spaces`, and 3 the identities; older ones open without them
 _SPACE = "space_"
 _VERSION_KEY = OUR_MEMBER.removesuffix(".npy")
 _PLAIN = ("ids", "symbols", "names", "sizes", "totals", "squares", "sample_labels")
@@ -32,7 +33,9 @@ class Reference:
     are_counts: bool
     key: str  # the name of the labels
     spaces: dict[str, np.ndarray]  # where the sample lies in the atlas's embedding and on its maps
-    origin: str  # that embedding's `Result.space`, if it came from a result
+    origin: str  # the identity of that embedding, if it came from a result
+    space_identities: dict[str, str]
+    identities: dict[str, list[str]] | None  # of each label in that result, and of its clusters
 
     def save(self, output: Output) -> None:
         arrays = {name: getattr(self, name) for name in _PLAIN}
@@ -43,6 +46,7 @@ class Reference:
             "are_counts": self.are_counts,
             "key": self.key,
             "origin": self.origin,
+            "identities": json.dumps([self.space_identities, self.identities]),
             "values": self.sample.data.astype(narrowest_dtype(self.sample.data)),
             "gene_steps": steps.astype(np.int16 if len(self.ids) < 2**15 else np.int32),
             "indptr": self.sample.indptr,
@@ -75,9 +79,15 @@ class Reference:
             spaces = {
                 key.removeprefix(_SPACE): saved[key] for key in saved if key.startswith(_SPACE)
             }
+            origin = str(saved.get("origin", ""))
+            space_identities, identities = dict.fromkeys(spaces if origin else (), origin), None
+            if "identities" in saved:
+                space_identities, identities = json.loads(str(saved["identities"]))
             return cls(
                 spaces=spaces,
-                origin=str(saved.get("origin", "")),
+                origin=origin,
+                space_identities=space_identities,
+                identities=identities,
                 sample=sample,
                 are_counts=bool(saved["are_counts"]),
                 key=str(saved["key"]),

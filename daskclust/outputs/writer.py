@@ -3,6 +3,7 @@
 import json
 import uuid
 import warnings
+from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
@@ -15,7 +16,9 @@ from daskclust.engine.ranges import ranges
 from daskclust.engine.rowwise import TASK_ROWS, map_rows
 from daskclust.engine.run import Run
 from daskclust.engine.spans import Span
-from daskclust.outputs.kinds import OUR_ATTRIBUTE, OUR_CONTENTS, contents_of
+from daskclust.inputs.container import reading
+from daskclust.inputs.marks import EVERY_CHUNK, OUR_ATTRIBUTE, OUR_CONTENTS, require_whole_blosc
+from daskclust.outputs.kinds import contents_of
 from daskclust.outputs.output import Output
 from daskclust.outputs.result_file import StoredRows
 
@@ -186,8 +189,15 @@ class _WriteRows:
         return {}
 
 
+def _copy_chunk(pair: tuple[Location, Location]) -> None:
+    source, target = pair
+    with reading(source):
+        require_whole_blosc(content := source.read(), source.name)
+    target.write([content])
+
+
 def _copy_chunks(pairs: list[tuple[Location, Location]]) -> None:
-    pairs[0][1].for_each(lambda pair: pair[1].write([pair[0].read()]), pairs)
+    pairs[0][1].for_each(_copy_chunk, pairs)
 
 
 def _copy_unchanged(run: Run, sources: dict[str, PerCell], draft: Draft) -> set[str]:
@@ -220,6 +230,14 @@ def _fill(
             target[path][span.ranks] = values
 
 
+def _write_empty_chunks(frame: Frame, objects: dict[str, Any]) -> None:
+    """Zarr leaves out a chunk of zeros, which a reader could not tell from a lost one."""
+    chunks = Counter(key.rpartition("/")[0] for key in objects if "/.z" not in key)
+    for path in [key.removesuffix("/.zarray") for key in objects if key.endswith("/.zarray")]:
+        if path not in frame.layouts and (array := frame.root[path]).nchunks > chunks[path]:
+            array.with_config({"write_empty_chunks": True})[...] = array[...]
+
+
 def write_anndata(
     run: Run,
     output: Output,
@@ -235,6 +253,7 @@ def write_anndata(
         with warnings.catch_warnings(action="ignore"):
             sources, fill_x = _lay_out(frame, contents, rows), lay_out_x and lay_out_x(frame)
         ours = {OUR_ATTRIBUTE: output.kind.name, OUR_CONTENTS: json.dumps(contents_of(frame.root))}
+        ours[EVERY_CHUNK] = "written"
         # No two outputs have the same root attributes, so a replaced one is always noticed.
         mark(frame.root, "anndata", "0.1.0", **ours, **{"daskclust-written": uuid.uuid4().hex})
 
@@ -257,6 +276,7 @@ def write_anndata(
     store = zarr.storage.MemoryStore(objects)
     # Format 2 is what every release of anndata and scanpy reads.
     fill = lay_out(frame := Frame(zarr.open_group(store, mode="w", zarr_format=2)))
+    _write_empty_chunks(frame, objects)
     zarr.consolidate_metadata(store, zarr_format=2)
     small = {name: content.to_bytes() for name, content in objects.items()}
     output.folder(run_name or uuid.uuid4().hex, small, lambda at: fill(Draft(at, frame.layouts)))

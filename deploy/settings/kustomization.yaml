@@ -6,7 +6,7 @@ kind: Component
 images:
   - name: daskclust
     newName: registry.example.com/daskclust
-    newTag: 0.2.0
+    newTag: 0.3.0
 
 configMapGenerator:
   - name: daskclust

@@ -30,7 +30,7 @@ def ends(process, code):
     return process.log()
 
 
-def under_way(processes, output, stage="measuring"):
+def under_way(processes, output, stage="SurveyBlock"):
     processes.until(lambda: list(output.parent.glob(f"{output.name}.work/*/done/{stage}*/*")))
 
 
@@ -107,7 +107,7 @@ def test_an_ended_driver_leaves_no_process_and_is_continued(processes, job, tmp_
         2,
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.default_int_handler),
     )
-    under_way(processes, output, "fitting-lineages")
+    under_way(processes, output, "FitNode")
     workers = local_workers(driver)
     driver.send_signal(how)
     if how != signal.SIGKILL:
@@ -164,9 +164,9 @@ def test_all_on_s3_with_a_frozen_worker_and_an_outage(processes, bucket, job):
             saved = bucket.fs.glob(f"{bucket.name}/r.zarr.work/*/done/{stage}*/*")
             return saved or driver.poll() is not None
 
-    processes.until(lambda: reached("measuring"))
+    processes.until(lambda: reached("SurveyBlock"))
     workers[0].send_signal(signal.SIGSTOP)
-    processes.until(lambda: reached("fitting-lineages"), 200)
+    processes.until(lambda: reached("FitNode"), 200)
     assert driver.poll() is None, driver.log()
     bucket.server.kill()
     bucket.server.wait()

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import sparse
 
-from daskclust.analyses.survey import KEPT, REASONS
+from daskclust.inputs.reasons import KEPT, REASONS
 from daskclust.maths.kmeans import k_means
 from daskclust.maths.pca import principal_components
 from daskclust.maths.products import multiply

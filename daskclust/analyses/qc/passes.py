@@ -7,10 +7,10 @@ from scipy import sparse
 
 from daskclust.analyses.qc.doublets import expected_rate, score_doublets
 from daskclust.analyses.qc.outliers import find_outliers, rough_types
-from daskclust.analyses.survey import KEPT, REASONS
 from daskclust.engine.location import Location
 from daskclust.engine.run import Blocks, Run, stream
 from daskclust.engine.spans import Span, even_slices
+from daskclust.inputs.reasons import KEPT, REASONS
 from daskclust.inputs.rowstore import Part, RowStore, write_parts
 from daskclust.maths.compact import CompactRows
 from daskclust.maths.rows import members_by_group

@@ -6,6 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from daskclust.analyses.neighbours import find_neighbours
+from daskclust.analyses.sample import Sample
 from daskclust.analyses.scec.selection import scec_genes
 from daskclust.analyses.survey import Survey
 from daskclust.engine.location import Location
@@ -99,6 +100,11 @@ class _SmoothStrip:
         return np.array([shrinkage.totals, shrinkage.intensity, heterogeneity.clip(0), inter])
 
 
+def _components(run: Run, sample: Sample, genes: np.ndarray) -> Projection:
+    bands = [x for _, x in sample.load()[sample.first(SAMPLE_CELLS)].bands(genes)]
+    return principal_components(bands, COMPONENTS, True, run.stream("imputation"))[0]
+
+
 def smooth(
     run: Run, surveyed: Survey, heterogeneity: np.ndarray, groups: np.ndarray | None = None
 ) -> Smoothed:
@@ -106,12 +112,9 @@ def smooth(
     cells, width, sample = len(surveyed), surveyed.matrix.shape[1], surveyed.sample
     check_imputable(cells)  # again, now that the filters have had their say
     genes = scec_genes(heterogeneity, surveyed.shrinkage.totals, GRAPH_GENES)
-
-    def components() -> Projection:
-        bands = [x for _, x in sample.load()[sample.first(SAMPLE_CELLS)].bands(genes)]
-        return principal_components(bands, COMPONENTS, True, run.stream("imputation"))[0]
-
-    step = _PlaceAndTranspose(genes, run.remember("Components", components), cells, run.store.root)
+    step = _PlaceAndTranspose(
+        genes, run.remember(_components, run, sample, genes), cells, run.store.root
+    )
     scores, parts = zip(*run.map("Sorting by gene", step, surveyed.blocks.each()))
     neighbours = find_neighbours(run, np.concatenate(scores), NEIGHBOURS, "Linking cells")
     operator, by_gene = (

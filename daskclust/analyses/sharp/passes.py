@@ -169,7 +169,7 @@ def cluster_sharp(
 ) -> Leaves:
     total, spans = len(surveyed), surveyed.blocks.spans
     features = copy_genes(run, "cells to shuffle", surveyed.blocks, genes, shuffle=True)
-    project = run.remember("Projections", lambda: _projector(run, surveyed, genes, settings))
+    project = run.remember(_projector, run, surveyed, genes, settings)
     sizes = block_sizes(total, settings.block_cells(total, k))
     dealt = deal_cells(spans, sizes[0], run.stream("blocks"))
     blocks = [np.sort(places) for places in np.split(dealt, np.cumsum(sizes)[:-1])]

@@ -50,8 +50,8 @@ function rename(code, name) {
 function saveNames() {
   const isFormula = text => /^[=+\-@\t\r]/.test(text) && !/^[-+]?\d+(\.\d+)?$/.test(text);
   const field = text => `"${isFormula(text) ? "'" : ""}${text.replaceAll('"', '""')}"`;
-  const lines = codes.map(code => `${field(groups[code].id)},${field(groups[code].name.trim())}\n`);
-  const file = new Blob(["\ufeffcluster,name\n", ...lines], {type: "text/csv"});
+  const lines = codes.map(code => `${field(groups[code].id)},${field(groups[code].name.trim())},${groups[code].identity}\n`);
+  const file = new Blob(["\ufeffcluster,name,identity\n", ...lines], {type: "text/csv"});
   make("a", {href: URL.createObjectURL(file), download: "names.csv"}).click();
 }
 
@@ -214,7 +214,7 @@ byId("tree").append(...[...data.tree, ...codes.filter(code => !inTree.has(code))
 byId("headline").textContent = data.headline;
 byId("caption").textContent = data.caption;
 const shellWord = text => /^[\w.-]+$/.test(text) ? text : `'${text.replaceAll("'", "'\\''")}'`;
-byId("command").textContent = `daskclust label RESULT --names names.csv ${data.key == "cluster" ? "" : `--from ${shellWord(data.key)} `}-o named.zarr`;
+byId("command").textContent = `daskclust label RESULT --names names.csv ${data.from ? `--from ${shellWord(data.from)} ` : ""}-o RESULT --overwrite`;
 const choices = data.columns.map(({key}, value) => make("option", {value}, TITLES[key] ?? key));
 byId("colour").append(choices[0], make("option", {value: NAMES}, "name"), ...choices.slice(1));
 byId("genes").append(...Object.values(data.genes).map(({name}) => make("option", {value: name})));

@@ -2,6 +2,7 @@
 
 import os
 import shlex
+from dataclasses import replace
 from typing import Any
 
 from daskclust.engine.location import Location
@@ -18,8 +19,12 @@ _SUPPORTED = ".h5ad, .h5mu, AnnData Zarr, Cell Ranger .h5, Matrix Market, .loom,
 
 def open_sources(data: Any, options: ReadOptions) -> list[Source]:
     """`data` is a path, a URL, a pattern, an AnnData, or a list of them."""
+    return [replace(source, options=options) for source in _sources(data, options)]
+
+
+def _sources(data: Any, options: ReadOptions) -> list[Source]:
     if isinstance(data, list | tuple):
-        return [source for item in data for source in open_sources(item, options)]
+        return [source for item in data for source in _sources(item, options)]
     if hasattr(data, "mod"):
         raise InputError("Of a MuData, give the modality with the genes, such as mdata['rna'].")
     if hasattr(data, "obs_names"):

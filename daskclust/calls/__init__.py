@@ -1,0 +1,1 @@
+"""What the public functions share: one call, from its options to its output."""

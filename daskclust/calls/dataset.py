@@ -1,0 +1,130 @@
+"""What `open` returns: an input as a Dask array, and a description of what was found."""
+
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from daskclust.analyses.needs import needs_of
+from daskclust.analyses.survey import Filter
+from daskclust.calls.call import Call, Opened
+from daskclust.calls.measuring import (
+    filtered_rows,
+)
+from daskclust.calls.options import Options
+from daskclust.engine.percell import read_rows
+from daskclust.engine.plan import local_plan
+from daskclust.engine.spans import spans_of
+from daskclust.errors import InputError, listing, redact
+from daskclust.inputs.array import blocks_of
+from daskclust.inputs.layers import Chosen
+from daskclust.inputs.matrix import RowMatrix
+from daskclust.inputs.memory import DaskMatrix
+from daskclust.inputs.source import Source
+from daskclust.inputs.stacked import Stacked
+from daskclust.results.keys import Rows, at_rows
+
+if TYPE_CHECKING:
+    import dask.array
+
+MOST_LISTED = 5
+
+
+class _Keeping:
+    """Casts a block, and keeps a staged copy for as long as the array exists."""
+
+    def __init__(self, lease: object = None) -> None:
+        self._lease = lease
+
+    def __call__(self, block: Any) -> Any:
+        return block.astype(np.float32, copy=False)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Keeping, ()
+
+
+class Dataset(Opened):
+    """Opened inputs. Nothing is read until it is asked for; any function takes this as `data`."""
+
+    def __init__(self, data: Any, options: Options) -> None:
+        super().__init__(data, options)
+        self._call = Call(data, {"quiet": True, **options})
+        self._counts = self._call.counts
+
+    @cached_property
+    def _readable(self) -> tuple[Stacked, Rows, object]:
+        call, matrix = self._call, self._counts.matrix
+        in_place = all(isinstance(m.matrix, RowMatrix | DaskMatrix) for m in matrix.members)
+        if in_place and call.settings.filter == Filter() and not call.keys.given:
+            return matrix, call.rows, None
+        with call:
+            call.begin(needs_of(matrix))
+            return call.matrix, filtered_rows(call), call.lease
+
+    @property
+    def _rows(self) -> Rows:
+        is_plain = self._call.settings.filter == Filter() and not self._call.keys.given
+        return self._call.rows if is_plain else self._readable[1]
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self._rows), self._counts.matrix.genes
+
+    @property
+    def var(self) -> pd.DataFrame:
+        return self._counts.var
+
+    @property
+    def obs(self) -> pd.DataFrame:
+        keys, rows = self._call.keys, self._rows
+        columns = {key: at_rows(keys.values(key).array, rows) for key in keys.columns}
+        return pd.DataFrame(columns, pd.Index(read_rows(self._call.cells.names, np.asarray(rows))))
+
+    @cached_property
+    def X(self) -> "dask.array.Array":
+        """The Dask array of CSR row blocks that every pass is a graph over, as float32."""
+        matrix, rows, lease = self._readable
+        array = blocks_of(matrix, spans_of(rows, matrix.genes_per_cell)).array
+        return array.map_blocks(
+            _Keeping(lease), meta=array._meta, name=f"as-float32-{array.name[-32:]}"
+        )
+
+    def __repr__(self) -> str:
+        cells, counts = self._call.cells, self._counts
+        lines = [f"{self.shape[0]:,} cells by {self.shape[1]:,} genes"]
+        lines += map(_describe, cells.sources[:MOST_LISTED], counts.chosen)
+        if (more := len(cells.sources) - MOST_LISTED) > 0:
+            lines.append(f"and {more:,} more inputs; all use: {counts.description}")
+        lines += dict.fromkeys(
+            [*(note for source in cells.sources for note in source.notes), *counts.notes]
+        )
+        lines += [
+            f"genes: {listing(counts.var.index, 3)}",
+            f"obs: {listing(self._call.keys.columns, 40)}",
+        ]
+        lines.append(
+            f"plan: {len(spans_of(self._rows, counts.matrix.genes_per_cell)):,} tasks a pass, "
+            f"on {self._place()}"
+        )
+        return "\n".join(lines)
+
+    def _place(self) -> str:
+        resources = self._call.running.resources
+        if external := resources.external():
+            return redact(f"the cluster {external}")
+        try:
+            return str(local_plan(resources, needs_of(self._counts.matrix)))
+        except InputError as error:
+            return f"too little memory. {error}"
+
+
+def _describe(source: Source, chosen: Chosen) -> str:
+    matrix = chosen.layer.matrix
+    how = "read in place" if isinstance(matrix, RowMatrix) else "copied once to the work store"
+    return (
+        f"{source}: {source.format}, {source.cells:,} cells by {matrix.shape[1]:,} features\n"
+        f"  matrices: {listing(source.layers)}\n"
+        f"  would use: {chosen.name} ({chosen.units.name}), {matrix.nonzeros:,} values, {how}\n"
+        f"  obsm: {listing(source.embeddings)}"
+    )

@@ -1,0 +1,72 @@
+"""Markers as a table: for `markers`, the figures and the report."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from daskclust.analyses.markers.passes import MarkerStatistics, marker_bytes, marker_statistics
+from daskclust.analyses.needs import needs_of
+from daskclust.calls.call import Call
+from daskclust.engine.plan import Needs
+from daskclust.engine.spans import span_cells
+from daskclust.inputs.counts import Counts
+from daskclust.inputs.genes import gene_symbols
+from daskclust.maths.entropy import benjamini_hochberg
+from daskclust.results.keys import Rows
+
+_STATISTICS = ("auroc", "log2_fold_change", "fraction_in", "fraction_out", "p_value")
+
+
+def marker_needs(call: Call, groups: int, top: int | None, more: float = 0) -> Needs:
+    matrix, genes = call.counts.matrix, len(call.counts.var)
+    spans = len(call.rows) // span_cells(len(call.rows), matrix.genes_per_cell)
+    driver, task = marker_bytes(groups, genes, spans)
+    return needs_of(matrix, driver + more + 200 * groups * min(top or genes, genes), task)
+
+
+def compare_groups(
+    call: Call, rows: Rows, codes: np.ndarray, of: str = "groups"
+) -> tuple[np.ndarray, MarkerStatistics]:
+    """The groups that have cells, and their statistics."""
+    used = np.bincount(codes) > 0
+    groups, genes = (used.cumsum() - 1).astype(np.int16)[codes], np.flatnonzero(call.counts.shared)
+    return np.flatnonzero(used), marker_statistics(call.run, call.blocks(rows), groups, genes, of)
+
+
+def marker_table(
+    counts: Counts,
+    names: Any,
+    statistics: MarkerStatistics,
+    top: int | None,
+    rank_by: str,
+    places: bool = False,
+) -> pd.DataFrame:
+    found, var = statistics.by_group, counts.var[counts.shared]
+    genes = np.argsort(-found[rank_by], axis=1, kind="stable")[:, :top]
+    flat = genes.ravel()
+
+    def ordered(values: np.ndarray) -> np.ndarray:
+        return np.take_along_axis(values, genes, axis=1).ravel()
+
+    def text(values: Any) -> pd.Categorical:
+        codes, distinct = pd.factorize(values)
+        return pd.Categorical.from_codes(codes[flat], distinct)
+
+    columns = {
+        "cluster": pd.Categorical.from_codes(
+            np.arange(len(names)).repeat(genes.shape[1]), pd.Index(names, dtype=object)
+        ),
+        "gene": text(gene_symbols(var)),
+        **{name: ordered(found[name]) for name in _STATISTICS},
+        "q_value": ordered(np.array([benjamini_hochberg(row) for row in found["p_value"]])),
+        "inter_cluster": statistics.inter_cluster[flat] if counts.are_counts else np.nan,
+        "mean": ordered(found["mean"]),
+        "is_marker": ordered(found["is_marker"]),
+        "specificity": ordered(found["specificity"]),
+    }
+    if (gene_symbols(var) != var.index).any():
+        columns["gene_id"] = text(var.index)
+    if places:
+        columns["place"] = np.flatnonzero(counts.shared)[flat]
+    return pd.DataFrame(columns, copy=False)

@@ -1,0 +1,19 @@
+"""What a file says of itself: that daskclust wrote it, and how long a chunk is."""
+
+from typing import Any
+
+# Root attributes, which anndata drops: a file that the user saved again is no longer ours.
+OUR_ATTRIBUTE = "daskclust-output"
+OUR_CONTENTS = "daskclust-contents"
+EVERY_CHUNK = "daskclust-every-chunk"  # chunks of zeros were written too
+
+# Entries of uns, which anndata keeps.
+RESULT_ENTRY = "daskclust"
+STORE_ENTRY = "daskclust_store"
+
+_BLOSC_LENGTH = slice(12, 16)  # of its header
+
+
+def require_whole_blosc(chunk: Any, name: object) -> None:
+    if int.from_bytes(bytes(chunk[_BLOSC_LENGTH]), "little") != len(chunk) or not len(chunk):
+        raise ValueError(f"the chunk {name} is truncated")

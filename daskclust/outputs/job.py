@@ -1,0 +1,138 @@
+"""A job: its workers, its work store and its output, from the first check to the last removal."""
+
+import socket
+import uuid
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from types import TracebackType
+from typing import Self
+
+import pandas as pd
+
+from daskclust.engine.digests import digest
+from daskclust.engine.location import Location
+from daskclust.engine.plan import Needs, Resources, open_scheduler
+from daskclust.engine.preflight import require_inputs, require_store
+from daskclust.engine.progress import Reporter
+from daskclust.engine.ranges import ranges
+from daskclust.engine.run import Run
+from daskclust.engine.threads import Scheduler
+from daskclust.engine.workstore import Lease, WorkStore, temporary_folder
+from daskclust.errors import InputError
+from daskclust.given import Path
+from daskclust.outputs.kinds import RESULT, Kind
+from daskclust.outputs.output import Output
+from daskclust.outputs.result_file import identity_of, require_identity
+from daskclust.outputs.spreadsheet import write_table
+from daskclust.version import __version__
+
+TABLE_ROWS = 2**17  # written at a time
+
+
+@dataclass(frozen=True)
+class Running:
+    resources: Resources = Resources()
+    seed: int = 0
+    work_dir: Path | None = None
+    overwrite: bool = False
+    quiet: bool = False
+
+
+def _is_worth_resuming(error: BaseException) -> bool:
+    if isinstance(error, InputError):  # an input that is out of reach for now may come back
+        return isinstance(error.__cause__, PermissionError | FileNotFoundError)
+    return not isinstance(error, FileNotFoundError)  # a store that has lost something is no use
+
+
+class Job:
+    def __init__(self, running: Running, output: Path | None = None, kind: Kind = RESULT) -> None:
+        self.running, self.reporter = running, Reporter(running.quiet)
+        self.output = None if output is None else Output.of(output, kind, running.overwrite)
+        self.name = uuid.uuid4().hex  # of the work store
+        self.lease: Lease | None = None
+        self._stack, self._resumable = ExitStack(), False
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(
+        self, kind: type | None, error: BaseException | None, trace: TracebackType | None
+    ) -> None:
+        try:
+            self._stack.close()
+        finally:
+            # Dropping the lease removes the store, unless a result still holds it.
+            lease, self.lease = self.lease, None
+            if lease and error and self._resumable and _is_worth_resuming(error):
+                lease.leave_for_rerun()
+            elif lease and error:
+                lease.remove()
+
+    def before_publishing(self, check: Callable[[], None]) -> None:
+        if self.output:
+            self.output = replace(self.output, checks=(*self.output.checks, check))
+
+    def protect(self, files: Sequence[Location], but: Location | None = None) -> None:
+        """Refuse an output that would replace one of these files, or anything else that it may
+        not. It may replace the result at `but`, unless someone else does so first."""
+        if self.output is None:
+            return
+        own = self.output.location
+        if but and self.output.kind == RESULT and own.holds(but) and but.holds(own):
+            files = [file for file in files if not (own.holds(file) and file.holds(own))]
+            identity = identity_of(own)
+            self.output = replace(self.output, replaces_its_source=True)
+            self.before_publishing(lambda: require_identity(own, identity))
+        self.output.check(list(dict.fromkeys(files)))
+
+    def start(
+        self, needs: Needs, reads: Sequence[Location], facts: Callable[[], object] | None = None
+    ) -> Run:
+        """Start the workers, which must reach what the job `reads`. If there are `facts` that say
+        all that the job does, they name its work store, and a rerun continues from there."""
+        running = self.running
+        scheduler = self._stack.enter_context(
+            open_scheduler(running.resources, needs, self.reporter)
+        )
+        # The embedded cluster's workers see whatever this process does.
+        remote = scheduler if running.resources.external() else None
+        if remote:
+            require_inputs(remote, reads)
+        if facts and (self.output or running.work_dir is not None):
+            owner = self.output.location if self.output else socket.gethostname()
+            self.name, self._resumable = digest(__version__, running.seed, owner, facts()), True
+        self.run = Run(
+            scheduler,
+            self.reporter,
+            running.seed,
+            lambda: self._open_store(remote, reads),
+            self._resumable,
+        )
+        if self.output and running.work_dir is None and self._resumable:
+            _ = self.run.store  # it is beside the output, so opening it checks both
+        elif self.output:
+            self.output.require_writable(remote)
+        return self.run
+
+    def _open_store(self, remote: Scheduler | None, reads: Sequence[Location]) -> WorkStore:
+        if self.running.work_dir is not None:
+            folder = Location.writable(self.running.work_dir)
+            if inside := [given for given in reads if given.holds(folder)]:
+                raise InputError(f"--work-dir lies inside the input {inside[0]}. Choose another.")
+        else:
+            folder = self.output.work_folder if self.output else temporary_folder()
+        is_ours = self.running.work_dir is None and self.output is not None
+        self.lease = Lease(folder, self.name, is_ours or (folder.is_local and not folder.exists()))
+        if self.lease.continues:
+            self.reporter.note(f"Continuing from the work in {self.lease.store.root}")
+        if remote:
+            require_store(remote, self.lease.store)
+        return self.lease.store
+
+    def deliver_table(self, table: pd.DataFrame) -> pd.DataFrame:
+        if self.output:
+            parts = ranges(0, max(len(table), 1), TABLE_ROWS)
+            write_table((table[low:high] for low, high in parts), self.output)
+            self.reporter.note(f"{len(table):,} rows written to {self.output.location}")
+        return table

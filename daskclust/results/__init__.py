@@ -1,0 +1,1 @@
+"""A result: its cells, its clusters and its history, and how results are used together."""

@@ -1,0 +1,82 @@
+"""Leave cells out of a result, and remember what became of the groups that they were in."""
+
+from dataclasses import dataclass, replace
+from typing import TypeVar
+
+import numpy as np
+import pandas as pd
+
+from daskclust.engine.percell import Derived, Held, PerCell
+from daskclust.errors import InputError
+from daskclust.inputs.cells import as_labels
+from daskclust.outputs.result_file import TSNE, UMAP
+from daskclust.results.identity import cell_hashes, identities
+from daskclust.results.names import name_keys, overlaid, values_in, without_unused
+from daskclust.results.table import LEVELS, ResultTable
+
+R = TypeVar("R", bound=ResultTable)
+
+_LABELS = (*LEVELS, "mapped_label", "mapped_lineage")
+_RATINGS = (
+    "cluster_confidence",
+    "cluster_support",
+    "mapped_confidence",
+    "mapped_lineage_confidence",
+)
+
+
+@dataclass(frozen=True)
+class _OffTheMap:
+    def __call__(self, places: np.ndarray, dropped: np.ndarray) -> np.ndarray:
+        return np.where(dropped[:, None], np.float32(np.nan), places)
+
+
+def without_cells(result: R, reasons: pd.Categorical) -> R:
+    """`reasons` is missing for the cells that stay."""
+    earlier = as_labels(result.column("excluded"))
+    dropped = pd.notna(reasons) & pd.isna(earlier)
+    if not (pd.isna(earlier) & ~dropped).any():
+        raise InputError("That would drop every cell. Keep at least one cluster.")
+    columns = dict(result.columns)
+    columns["excluded"] = Held(overlaid(earlier, without_unused(reasons), dropped))
+    for key in {*_LABELS, *name_keys(result)} & columns.keys():
+        labels = as_labels(result.column(key))
+        codes = np.where(dropped, -1, labels.codes)
+        columns[key] = Held(without_unused(pd.Categorical.from_codes(codes, labels.categories)))
+    for key in columns.keys() & _RATINGS:
+        columns[key] = Held(np.where(dropped, np.float32(np.nan), result.column(key)))
+    if "cluster_leaf" in columns:
+        columns["cluster_leaf"] = Held(np.where(dropped, -1, result.column("cluster_leaf")))
+    obsm: dict[str, PerCell] = result.arrays
+    for name in obsm.keys() & {UMAP, TSNE}:
+        obsm[name] = Derived(_OffTheMap(), (obsm[name], Held(dropped)), (2,))
+    after = without_empty_leaves(result.changed(stored=columns, obsm=obsm))
+    return with_successors(result, after, "dropped")
+
+
+def without_empty_leaves(result: R) -> R:
+    if "tree" not in result.uns:
+        return result
+    tree, leaves = result.tree, np.asarray(result.column("cluster_leaf"))
+    sizes = np.bincount(leaves + 1, minlength=len(tree.sizes) + 1)[1:]
+    numbers = np.append((sizes > 0).cumsum() - 1, -1).astype(leaves.dtype)
+    uns = result.uns | {"tree": vars(tree.with_sizes(sizes))}
+    if result.evidence is not None:
+        uns["evidence"] = vars(result.evidence.with_shares(sizes / tree.sizes))
+    return result.changed(stored=result.columns | {"cluster_leaf": Held(numbers[leaves])}, uns=uns)
+
+
+def with_successors(before: ResultTable, after: R, fate: str) -> R:
+    """Names files and references that were made before can then still be followed."""
+    successors, retired = dict(after.record.successors), dict(after.record.retired)
+    hashes = cell_hashes(before), cell_hashes(after)
+    for key in before.label_key, *name_keys(before):
+        old, new = as_labels(before.column(key)), as_labels(after.column(key))
+        now = dict(zip(new.categories, identities(after, new, hashes[1])))
+        groups = zip(old.categories, identities(before, old, hashes[0]), values_in(old, new))
+        for group, identity, became in groups:
+            if identity and identity not in now.values():
+                successors[identity] = [now[other] for other in became]
+            if group not in now:
+                retired[group] = fate
+    return after.changed(record=replace(after.record, successors=successors, retired=retired))

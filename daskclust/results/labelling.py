@@ -1,0 +1,242 @@
+"""Write names into a column: of clusters, of earlier names, and of spliced subclusters."""
+
+from collections import defaultdict
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+from daskclust.engine.percell import Held
+from daskclust.errors import InputError, listing
+from daskclust.given import free_name
+from daskclust.inputs.cells import as_labels
+from daskclust.inputs.reasons import DROPPED
+from daskclust.results.dropping import without_cells
+from daskclust.results.lookup import Grouping, Lookup, Meaning, Sub, groupings_of, was_given
+from daskclust.results.name_files import Row
+from daskclust.results.names import (
+    name_keys,
+    overlaid,
+    shown_key,
+    values_in,
+    with_present_numbers,
+    without_unused,
+)
+from daskclust.results.record import Naming
+from daskclust.results.result import Result
+from daskclust.results.table import LEVELS
+
+
+@dataclass(frozen=True)
+class Labelled:
+    result: Result
+    start: str  # the column that it started from
+    given: dict[str, str]  # each group that had a row, and its name
+    cleared: list[str]
+    dropped: list[str]
+
+
+def label_cells(
+    atlas: Result, rows: list[Row], subs: list[Sub], from_: str | None, column: str
+) -> Labelled:
+    atlas = with_present_numbers(atlas)
+    is_again = column in name_keys(atlas)
+    shown = [from_] if from_ else [atlas.label_key, *[column] * is_again]
+    atlas.column(shown[0])
+    # The other levels do not cover the samples that were mapped to an atlas.
+    has_levels = not from_ and "mapped_label" not in atlas.columns
+    groupings = groupings_of(atlas, [*shown, *LEVELS * has_levels, *name_keys(atlas) * (not from_)])
+    parts = [groupings_of(x.result, [x.result.label_key, shown_key(x.result)], x) for x in subs]
+    others = groupings[len(set(shown)) :]
+    lookup = Lookup(atlas, groupings[: len(set(shown))], others, [x for own in parts for x in own])
+    meanings = lookup.meanings(rows)
+
+    keys = {meaning.grouping.key for meaning in meanings if meaning.grouping.sub is None}
+    start = from_ or (column if is_again else keys.pop() if len(keys) == 1 else atlas.label_key)
+    before, naming = _starting_point(atlas, start)
+    present = _Present(before)
+    own = [x for x in meanings if x.grouping.sub is None and not x.row.drop]
+    cleared = [x for x in own if _is_cleared(x, present)]
+    named = [x for x in own if x.row.name and _is_renamed(atlas, x, present)]
+
+    names = before
+    if cleared:
+        numbers = as_labels(atlas.column(naming.level))
+        names = overlaid(names, numbers, pd.notna(_by_cell(cleared, ["-"] * len(cleared), atlas)))
+    given = _by_cell(named, [x.row.name for x in named], atlas)
+    names = overlaid(names, given, pd.notna(given))
+    names = _splice(atlas, names, given, [own[-1] for own in parts])
+    of_parts = [x for x in meanings if x.grouping.sub and x.row.name]
+    given = _by_cell(of_parts, [x.row.name for x in of_parts], atlas)
+    names = _in_order(overlaid(names, given, pd.notna(given) & pd.notna(names)), atlas, naming)
+
+    numbers_given = [x.row.name for x in (*named, *of_parts) if x.row.name.isdigit()]
+    naming = replace(naming, numbers=sorted({*naming.numbers, *numbers_given}))
+    result = _with_names(atlas, column, names, naming, groupings[0] if subs else None)
+    dropping = [meaning for meaning in meanings if meaning.row.drop]
+    if (reasons := _reasons(atlas, dropping, subs)).notna().any():
+        result = without_cells(result, reasons)
+    return Labelled(
+        result,
+        start,
+        {x.group: x.row.name for x in meanings if not x.row.drop},
+        [x.group for x in cleared],
+        [x.group for x in dropping],
+    )
+
+
+def _starting_point(atlas: Result, start: str) -> tuple[pd.Categorical, Naming]:
+    values = as_labels(atlas.column(start))
+    if start in name_keys(atlas):
+        return values, atlas.record.naming[start]
+    if start in LEVELS or not atlas.has_labels:
+        return values, Naming(start)
+    codes = np.where(atlas.labels.codes >= 0, values.codes, -1)
+    numbers = list(filter(str.isdigit, values.categories)) * (start != atlas.label_key)
+    return pd.Categorical.from_codes(codes, values.categories), Naming(atlas.label_key, numbers)
+
+
+class _Present:
+    """What the cells of a group are called before this step."""
+
+    def __init__(self, names: pd.Categorical) -> None:
+        self._names, self._found = names, dict[Grouping, list[list[str]]]()
+
+    def __call__(self, meaning: Meaning) -> list[str]:
+        if (grouping := meaning.grouping) not in self._found:
+            self._found[grouping] = values_in(grouping.labels, self._names)
+        return self._found[grouping][meaning.code]
+
+
+def _is_cleared(meaning: Meaning, present: _Present) -> bool:
+    """A group that has several names shows none in a names file, and so loses none."""
+    is_cluster = meaning.grouping.key in (*LEVELS, "mapped_label")
+    if not meaning.row.clears or not is_cluster:
+        return False
+    names = present(meaning)
+    return len(names) == 1 and names != [meaning.group] and not names[0].isdigit()
+
+
+def _is_renamed(atlas: Result, meaning: Meaning, present: _Present) -> bool:
+    names, row = present(meaning), meaning.row
+    if len(names) < 2 or not atlas.record.subdivided:
+        return names != [row.name]
+    if meaning.grouping.identities[meaning.code] not in atlas.record.subdivided:
+        return True
+    if (row.tag or row.cells) and was_given(atlas, meaning.group, row.name):
+        return False
+    raise InputError(
+        f"The cluster {meaning.group!r} was subdivided, which one name would undo. Leave its name "
+        "empty, name its parts, or start again with --from cluster."
+    )
+
+
+def _by_cell(meanings: list[Meaning], values: list[str], atlas: Result) -> pd.Categorical:
+    """A value for the cells of each of these groups."""
+    numbers, distinct = pd.factorize(np.array(values, object))
+    tables: dict[Grouping, np.ndarray] = {}
+    for meaning, number in zip(meanings, numbers):
+        empty = np.full(len(meaning.grouping.spelled) + 1, -1, np.int32)
+        table = tables.setdefault(meaning.grouping, empty)
+        if table[meaning.code] not in (-1, number):
+            raise InputError(f"The cluster {meaning.group!r} is given two names. Keep one.")
+        table[meaning.code] = number
+    codes = np.full(len(atlas), -1, np.int32)
+    for grouping, table in tables.items():
+        own = table[grouping.codes(len(atlas))]
+        if (twice := (codes >= 0) & (own >= 0) & (codes != own)).any():
+            both = distinct[[codes[twice][0], own[twice][0]]]
+            raise InputError(f"Some cells are given two names, {listing(both)}. Keep one.")
+        np.maximum(codes, own, out=codes)
+    return pd.Categorical.from_codes(codes, pd.Index(distinct, dtype=object), validate=False)
+
+
+def _splice(
+    atlas: Result, names: pd.Categorical, given: pd.Categorical, parts: list[Grouping]
+) -> pd.Categorical:
+    """`given` are the names that this step gives to the atlas's own groups."""
+    before, taken = names, np.zeros(len(names), bool)
+    for grouping in parts:
+        assert grouping.sub is not None
+        name, codes = grouping.sub.name, grouping.codes(len(atlas))
+        inside = (codes >= 0) & (before.codes >= 0)
+        if (parent := before == name).any() and not (parent & inside).any():
+            raise InputError(
+                f"The subclustering given as {name!r} has none of the cells of {name!r}; its own "
+                f"are of {listing(before[inside].unique(), 3)}. Correct the name in --sub."
+            )
+        if (taken & inside).any():
+            raise InputError(
+                f"The subclustering {name!r} shares cells with another. Give each cell once."
+            )
+        if len(lost := given[inside & pd.notna(given) & (given != name)]):
+            raise InputError(
+                f"The name {lost[0]!r} is for cells that the subclustering {name!r} divides. Leave "
+                f"it empty or, for parts such as {lost[0]}.0, write --sub {lost[0]}=RESULT."
+            )
+        numbered = [x for x in grouping.spelled if x.startswith(f"{name}.")]
+        if len(clash := names[names.isin(numbered) & (codes < 0)]):
+            raise InputError(
+                f"Other cells are already named {clash[0]!r}. Give --sub another name."
+            )
+        spliced = as_labels(grouping.spelled.to_numpy()).take(codes, allow_fill=True)
+        names, taken = overlaid(names, spliced, inside), taken | inside
+    return names
+
+
+def _in_order(names: pd.Categorical, atlas: Result, naming: Naming) -> pd.Categorical:
+    """By their first cluster, so that a name mostly keeps its cluster's place in a legend."""
+    names = without_unused(names)
+    clusters = as_labels(atlas.column(naming.level)).codes
+    first = np.full(len(names.categories) + 1, np.iinfo(clusters.dtype).max, clusters.dtype)
+    np.minimum.at(first, names.codes, clusters)
+    return names.reorder_categories(names.categories[np.argsort(first[:-1], kind="stable")])
+
+
+def _with_names(
+    atlas: Result, column: str, names: pd.Categorical, naming: Naming, spliced: Grouping | None
+) -> Result:
+    columns, record = dict(atlas.columns), atlas.record
+    renamed, subdivided = set(record.renamed), set(record.subdivided)
+    if column in name_keys(atlas):
+        before = as_labels(atlas.column(column))
+        after = values_in(before, names)
+        renamed |= {name for name, now in zip(before.categories, after) if now != [name]}
+    elif column in columns:  # an author's
+        columns[free_name(column, columns)] = columns[column]
+    if spliced:
+        parts = values_in(spliced.labels, names)
+        subdivided |= {own for own, now in zip(spliced.identities, parts) if len(now) > 1}
+    earlier = {key: own for key, own in record.naming.items() if key != column}
+    record = replace(
+        record,
+        naming=earlier | {column: naming},
+        renamed=sorted(renamed),
+        subdivided=sorted(subdivided),
+    )
+    return atlas.changed(stored=columns | {column: Held(names)}, record=record)
+
+
+def _reasons(atlas: Result, dropping: list[Meaning], subs: list[Sub]) -> pd.Categorical:
+    """Why each cell is dropped now. What a subclustering dropped is dropped from the atlas too."""
+    by_reason = defaultdict(list)
+    for meaning in dropping:
+        by_reason[f"{DROPPED}: {meaning.row.name}" if meaning.row.name else DROPPED].append(meaning)
+    reasons = _by_cell([], [], atlas)
+    for reason, meanings in sorted(by_reason.items()):
+        own = _by_cell(meanings, [reason] * len(meanings), atlas)
+        reasons = overlaid(reasons, own, pd.notna(own))
+    for sub in subs:
+        for grouping in groupings_of(sub.result, ["excluded"], sub):
+            # Those that it had from the atlas that it was made from are not its own.
+            ours = {x for step in _own_steps(sub) for x in step if x.startswith(DROPPED)}
+            own = pd.Categorical.from_codes(grouping.codes(len(atlas)), grouping.labels.categories)
+            reasons = overlaid(reasons, own, own.isin(ours))
+    return reasons
+
+
+def _own_steps(sub: Sub) -> list[dict[str, int]]:
+    """What each step left out, since the subclustering was made."""
+    history = sub.result.record.history
+    last = max((n for n, step in enumerate(history) if step.command == "cluster"), default=0)
+    return [step.left_out for step in history[last:]]

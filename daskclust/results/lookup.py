@@ -1,0 +1,222 @@
+"""Which cells each row of a names file means."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache, cached_property, partial
+
+import numpy as np
+import pandas as pd
+
+from daskclust.errors import InputError, listing, unknown
+from daskclust.inputs.cells import as_labels
+from daskclust.results.identity import cell_hashes, identities, identity_in
+from daskclust.results.name_files import Row
+from daskclust.results.names import name_keys
+from daskclust.results.table import LEVELS, ResultTable
+
+_WITH_DECIMALS = re.compile(r"(\d+)[.,]0+")  # as a spreadsheet may save a whole number
+_MAKE_AGAIN = (
+    "If the names are for a subclustering, give it too, with --sub NAME=RESULT. Otherwise make the "
+    "file again from this result, with `suggest` or `report`."
+)
+
+
+@dataclass(frozen=True)
+class Sub:
+    name: str
+    result: ResultTable
+    rows: np.ndarray  # the atlas's row for each of its cells, or -1
+
+
+@dataclass(frozen=True, eq=False)
+class Grouping:
+    """A column of the atlas, or of a subclustering, whose groups can be named."""
+
+    owner: ResultTable
+    key: str
+    hashes: Callable[[], np.ndarray]
+    sub: Sub | None = None
+
+    @cached_property
+    def labels(self) -> pd.Categorical:
+        return as_labels(self.owner.column(self.key))
+
+    @cached_property
+    def spelled(self) -> pd.Index:
+        """What the atlas calls each group: a subclustering's 0 is its T.0."""
+        if self.sub is None:
+            return self.labels.categories
+        is_names = self.key in name_keys(self.owner)
+        own = [
+            x if is_names and not x.isdigit() else f"{self.sub.name}.{x}"
+            for x in self.labels.categories
+        ]
+        return pd.Index(own, dtype=object)
+
+    @cached_property
+    def identities(self) -> list[str]:
+        return identities(self.owner, self.labels, self.hashes())
+
+    @cached_property
+    def sizes(self) -> dict[str, int]:
+        return pd.Series(self.labels).value_counts().to_dict()
+
+    def codes(self, cells: int) -> np.ndarray:
+        """For each of the atlas's cells."""
+        if self.sub is None:
+            return self.labels.codes
+        codes = np.full(cells + 1, -1, self.labels.codes.dtype)
+        codes[self.sub.rows] = self.labels.codes
+        return codes[:-1]
+
+
+@dataclass(frozen=True)
+class Meaning:
+    row: Row
+    grouping: Grouping
+    code: int
+
+    @property
+    def group(self) -> str:
+        return str(self.grouping.spelled[self.code])
+
+
+def groupings_of(result: ResultTable, keys: list[str], sub: Sub | None = None) -> list[Grouping]:
+    hashes = cache(partial(cell_hashes, result))
+    return [
+        Grouping(result, key, hashes, sub) for key in dict.fromkeys(keys) if key in result.columns
+    ]
+
+
+class Lookup:
+    """`shown` are the atlas's groupings that a person's own numbers and names may mean, and
+    `others` those that only a row with an identity or a size may."""
+
+    def __init__(
+        self,
+        atlas: ResultTable,
+        shown: list[Grouping],
+        others: list[Grouping],
+        subs: list[Grouping],
+    ) -> None:
+        self._atlas, self._shown, self._subs = atlas, shown, subs
+        self._all = [*shown, *others, *subs]
+
+    def meanings(self, rows: list[Row]) -> list[Meaning]:
+        """Rows about groups that have gone since, and that say nothing new, have none."""
+        sized = [row for row in rows if not row.tag and row.cells is not None]
+        typed = [row for row in rows if not row.tag and row.cells is None]
+        self._require_one_reading(typed)
+        found = [self._by_identity(row) for row in rows if row.tag]
+        found += [*self._by_sizes(sized), *map(self._as_typed, typed)]
+        return list(filter(None, found))
+
+    def _by_identity(self, row: Row) -> Meaning | None:
+        if (identity := identity_in(row.tag, row.cluster)) is None:
+            raise InputError(
+                f"The identity beside the cluster {row.cluster!r} is not that cluster's: some "
+                "columns were sorted or edited without the others. Undo that or, in a row that "
+                "you added, leave the identity empty."
+            )
+        renamed = None
+        for grouping in self._all:
+            if identity in grouping.identities:
+                meaning = Meaning(row, grouping, grouping.identities.index(identity))
+                if grouping.labels.categories[meaning.code] == _whole(row.cluster):
+                    return meaning
+                renamed = renamed or meaning
+        if renamed:
+            return None if row.clears and not row.drop else renamed
+        if identity in self._atlas.record.successors:  # it has lost some cells since, or all
+            return self._as_typed(row)
+        if row.name or row.drop:
+            raise InputError(
+                f"The names were made for another clustering: their cluster {row.cluster!r} has "
+                f"other cells than any of this result's. {_MAKE_AGAIN}"
+            )
+        return None
+
+    def _by_sizes(self, rows: list[Row]) -> list[Meaning]:
+        """Before there were identities, `suggest` wrote only each cluster's size."""
+        for grouping in self._all if rows else ():
+            groups = [x.cluster if x.cluster in grouping.sizes else _whole(x.cluster) for x in rows]
+            if [grouping.sizes.get(group) for group in groups] == [row.cells for row in rows]:
+                codes = grouping.labels.categories.get_indexer(groups)
+                return [Meaning(row, grouping, code) for row, code in zip(rows, codes)]
+        if rows:
+            raise InputError(
+                "The sizes in the names' column `cells` are not those of this result's clusters, "
+                f"so they were made for another clustering. {_MAKE_AGAIN}"
+            )
+        return []
+
+    def _require_one_reading(self, rows: list[Row]) -> None:
+        typed = {row.cluster for row in rows}
+        parts = {x for grouping in (*self._subs, *self._shown) for x in grouping.spelled}
+        decimals = {x for x in typed if _whole(x) != x}
+        if decimals - parts and (both := sorted(decimals & parts)):
+            raise InputError(
+                f"The names spell whole numbers with decimals, so {both[0]!r} may be that cluster "
+                f"or the cluster {_whole(both[0])!r}. Write whole numbers without."
+            )
+        for grouping in (
+            self._subs
+            if typed and not typed & {x for own in self._subs for x in own.spelled}
+            else ()
+        ):
+            if grouping.sub and set(map(_whole, typed)) <= set(grouping.labels.categories):
+                example = min(map(_whole, typed))
+                raise InputError(
+                    f"The names' cluster {example!r} may be the atlas's or that of the "
+                    f"subclustering {grouping.sub.name!r}. For the subclustering's, write "
+                    f"{grouping.sub.name}.{example}; for the atlas's, give the names in a command "
+                    "of their own, without --sub."
+                )
+
+    def _as_typed(self, row: Row) -> Meaning | None:
+        for group in dict.fromkeys([row.cluster, _whole(row.cluster)]):
+            # A number is a cluster's, and a word is a name before it is a mapped label.
+            order = [*self._subs, *(self._shown if group.isdigit() else self._shown[::-1])]
+            found = [Meaning(row, x, x.spelled.get_loc(group)) for x in order if group in x.spelled]
+            if found:
+                self._require_one_level(found)
+                return found[0]
+        self._require_nothing_new(row)
+        return None
+
+    def _require_one_level(self, found: list[Meaning]) -> None:
+        """Names that started from another level show that level's numbers."""
+        first, last = found[0], found[-1]
+        naming = self._atlas.record.naming.get(last.grouping.key)
+        if first.grouping.key in LEVELS and naming and naming.level != first.grouping.key:
+            cells = (x.grouping.labels.codes == x.code for x in (first, last))
+            if not np.array_equal(*cells):
+                raise InputError(
+                    f"{first.group!r} is one group in {first.grouping.key} and another in "
+                    f"{last.grouping.key}. Say which, with --from {last.grouping.key}, or with "
+                    f"--from {first.grouping.key} to start again."
+                )
+
+    def _require_nothing_new(self, row: Row) -> None:
+        group = _whole(row.cluster)
+        if (fate := self._atlas.record.retired.get(group)) is None:
+            choices = dict.fromkeys(x for own in (*self._shown, *self._subs) for x in own.spelled)
+            raise unknown("cluster", row.cluster, choices, "The result")
+        is_new = row.drop or (row.name and not was_given(self._atlas, group, row.name))
+        if fate == "split" and is_new:
+            raise InputError(
+                f"The cluster {group!r} has been split. Remove its row, and name its parts among "
+                f"{listing(self._shown[0].spelled[::-1], 6)}."
+            )
+
+
+def _whole(group: str) -> str:
+    found = _WITH_DECIMALS.fullmatch(group)
+    return found[1] if found else group
+
+
+def was_given(atlas: ResultTable, group: str, name: str) -> bool:
+    """Whether an earlier step gave this name, so that a file is only being applied again."""
+    steps = atlas.uns.get("labelling", {}).values()
+    return any((group, name) in zip(step["clusters"], step["names"]) for step in steps)

@@ -1,0 +1,93 @@
+"""Columns of names, as `label` writes them. A cell that has no name shows its cluster's number."""
+
+from dataclasses import replace
+from typing import TypeVar
+
+import numpy as np
+import pandas as pd
+
+from daskclust.engine.percell import Held
+from daskclust.inputs.cells import as_labels
+from daskclust.results.record import Naming
+from daskclust.results.table import ResultTable
+
+R = TypeVar("R", bound=ResultTable)
+
+
+def name_keys(result: ResultTable) -> list[str]:
+    """The columns that `label` wrote, the latest last. An author's cell_type is not one."""
+    return [key for key in result.record.naming if key in result.columns]
+
+
+def shown_key(result: ResultTable) -> str:
+    """The names, or else the clusters."""
+    return [result.label_key, *name_keys(result)][-1]
+
+
+def is_name(value: str, naming: Naming) -> bool:
+    return not value.isdigit() or value in naming.numbers
+
+
+def values_in(groups: pd.Categorical, values: pd.Categorical) -> list[list[str]]:
+    """The values that each group's cells have, the commonest first."""
+    found: list[list[str]] = [[] for _ in groups.categories]
+    both, width = (groups.codes >= 0) & (values.codes >= 0), len(values.categories)
+    pairs = groups.codes[both].astype(np.int64) * width + values.codes[both]
+    for pair in pd.Series(pairs).value_counts().index:
+        found[pair // width].append(str(values.categories[pair % width]))
+    return found
+
+
+def names_in(result: ResultTable, groups: pd.Categorical) -> list[list[str]]:
+    """What each group's cells are called, the commonest first; nothing if none has a name."""
+    if not (keys := name_keys(result)):
+        return [[] for _ in groups.categories]
+    naming, found = result.record.naming[keys[-1]], []
+    for group, names in zip(
+        groups.categories, values_in(groups, as_labels(result.column(keys[-1])))
+    ):
+        is_named = names != [group] and any(is_name(name, naming) for name in names)
+        found.append(names if is_named else [])
+    return found
+
+
+def one_name(names: list[str]) -> str:
+    """Empty for a group that has no name, or several."""
+    return names[0] if len(names) == 1 else ""
+
+
+def overlaid(below: pd.Categorical, above: pd.Categorical, where: np.ndarray) -> pd.Categorical:
+    """`above` in some cells, and `below` in the rest."""
+    categories = below.categories.append(above.categories).unique()
+    codes = np.where(where, above.set_categories(categories).codes, below.codes)
+    return pd.Categorical.from_codes(codes, categories, validate=False)
+
+
+def without_unused(labels: pd.Categorical) -> pd.Categorical:
+    """As pandas' own method, which sorts every cell."""
+    used = np.bincount(labels.codes + np.int32(1), minlength=len(labels.categories) + 1)[1:] > 0
+    return labels if used.all() else labels.set_categories(labels.categories[used])
+
+
+def with_present_numbers(result: R) -> R:
+    """Cells without a name get the number that their cluster has now."""
+    columns = dict(result.columns)
+    for key in name_keys(result):
+        naming, names = result.record.naming[key], as_labels(result.column(key))
+        unnamed = names.isin([x for x in names.categories if not is_name(x, naming)])
+        if unnamed.any() and naming.level in columns:
+            numbers = as_labels(result.column(naming.level))
+            columns[key] = Held(without_unused(overlaid(names, numbers, unnamed)))
+    return result.changed(stored=columns)
+
+
+def with_numbers_set_apart(result: R) -> R:
+    """Clusters that were merged under one's number must not be taken for a new cluster with it."""
+    columns, naming = dict(result.columns), dict(result.record.naming)
+    for key in name_keys(result):
+        if numbers := naming[key].numbers:
+            names = as_labels(result.column(key))
+            earlier = {x: f"earlier {x}" if x in numbers else x for x in names.categories}
+            columns[key] = Held(as_labels(names.map(earlier, na_action="ignore")))
+            naming[key] = Naming(naming[key].level)
+    return result.changed(stored=columns, record=replace(result.record, naming=naming))

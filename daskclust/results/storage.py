@@ -1,0 +1,119 @@
+"""A result to its file, and back."""
+
+import re
+from dataclasses import replace
+from typing import Any, TypeVar
+
+import numpy as np
+
+from daskclust.engine.digests import digest
+from daskclust.engine.location import Location
+from daskclust.engine.percell import Held, Labelled, PerCell, loading_once, read_all
+from daskclust.inputs.container import Container
+from daskclust.inputs.marks import RESULT_ENTRY
+from daskclust.inputs.names import source_names
+from daskclust.outputs.job import Job
+from daskclust.outputs.result_file import (
+    FORMAT_VERSION,
+    StoredRows,
+    identity_of,
+    read_stored_result,
+)
+from daskclust.outputs.writer import Contents, write_anndata
+from daskclust.results.migration import record_of_older
+from daskclust.results.record import Input, Record
+from daskclust.results.table import ResultTable
+
+R = TypeVar("R", bound=ResultTable)
+
+HELD_CELLS = 2**18  # a stored result this small has its columns loaded; a larger one, its labels
+RECORD = "record"  # in uns, as JSON
+
+
+def files_of(result: ResultTable) -> list[Location]:
+    """Its own file and its inputs, which no output may replace."""
+    return [*result.record.locations(), *filter(None, [result.location])]
+
+
+def stored_uns(
+    uns: dict[str, Any], record: Record, location: Location | None = None
+) -> dict[str, Any]:
+    return uns | {"format_version": FORMAT_VERSION, RECORD: record.stored(location)}
+
+
+def shareable_uns(result: ResultTable) -> dict[str, Any]:
+    """With files' names only, for what is made to be sent on: folders can say too much."""
+
+    def plain(paths: object) -> str:
+        return re.sub(r"\S*[/\\](.*[/\\])?", "", str(paths))
+
+    uns, files = result.uns, {"reference", "exclude_genes", "drop_features"}
+    parameters = {k: plain(x) if k in files else x for k, x in uns["parameters"].items()}
+    return uns | {"parameters": parameters, "inputs": list(map(plain, uns["inputs"]))}
+
+
+def read(kind: type[R], location: Location) -> R:
+    found = read_stored_result(location)
+    text = found.uns.pop(RECORD, None)
+    result = kind(found.names, found.columns, found.var, found.obsm, found.uns, Record(), location)
+    if location.is_local:
+        _load(result, dict(result.stored))
+    record = Record.restored(text, location) if text else record_of_older(result)
+    name = source_names([str(location)])[0]
+    if found.has_counts:  # an atlas that holds its counts is its own input
+        own = Input(name, len(result), (str(location),), digest([found.stamp]))
+        record = replace(record, inputs=[own], order=None)
+    elif not found.is_as_written:
+        record = replace(record, inputs=record.inputs or [Input(name, len(result))], order=None)
+    result.record = record
+    return result
+
+
+def _load(result: ResultTable, source: dict[str, PerCell]) -> None:
+    """Hold what is small in memory, so that it outlasts the file."""
+    with loading_once():
+        for key in source if len(result) <= HELD_CELLS else {result.label_key} & source.keys():
+            result.stored[key] = Held(read_all(source[key]))
+
+
+def written(result: R, job: Job) -> R:
+    """The result, written to the job's output and from then on read from there."""
+    assert job.output is not None
+    location = job.output.location
+    uns = {RESULT_ENTRY: stored_uns(result.uns, result.record, location)}
+    contents = Contents(result.names, result.columns.items(), result.var, uns, result.arrays)
+    metadata = write_anndata(job.run, job.output, contents, job.name)
+    identity = identity_of(location)
+    place: Container | Location = location
+    if metadata and not location.is_local:  # which spares a request for each
+        place = Container(location, "zarr", identity, metadata=metadata)
+
+    def stored(path: str, values: PerCell) -> PerCell:
+        if isinstance(values, Held):
+            return values
+        if isinstance(values, Labelled):
+            codes = StoredRows(place, identity, f"{path}/codes", values.shape, values.dtype)
+            return Labelled(codes, values.categories)
+        return StoredRows(place, identity, path, values.shape, values.dtype)
+
+    saved = result.changed(
+        names=StoredRows(place, identity, "obs/_index", result.names.shape, np.dtype(object)),
+        stored={key: stored(f"obs/{key}", column) for key, column in result.columns.items()},
+        obsm={key: stored(f"obsm/{key}", values) for key, values in result.arrays.items()},
+        location=location,
+        leases=(),
+    )
+    # A few cells are read sooner from the work store, unless they lay in what was just replaced.
+    is_nearer = len(result) <= HELD_CELLS and not job.output.replaces_its_source
+    _load(saved, result.columns if is_nearer else dict(saved.stored))
+    return saved
+
+
+def delivered(result: R, job: Job) -> R:
+    """Announce a result and, if the job has an output, write it there."""
+    if job.output is None:
+        job.reporter.note(repr(result))
+        return result.changed(leases=(*result.leases, job.lease))
+    result = written(result, job)
+    job.reporter.note(f"{result!r}, written to {job.output.location}")
+    return result

@@ -1,0 +1,82 @@
+"""A result in one line, or in a table with a row for each cluster or sample."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from daskclust.errors import InputError
+from daskclust.inputs.cells import as_labels
+from daskclust.outputs.result_file import NO_MATCH
+from daskclust.results.levels import cluster_table, leaf_level
+from daskclust.results.table import LEVELS, ResultTable
+
+RICH_IN_DOUBLETS = 0.15  # of a mean doublet score, which stays low once the clear ones are out
+
+
+def headline(result: ResultTable) -> str:
+    if not result.has_labels:
+        kept = int(pd.isna(result.column("excluded")).sum())
+        return f"{kept:,} of {len(result):,} barcodes kept as cells"
+    labels, kind = result.labels, result.label_key.rpartition("_")[2]
+    sizes = np.bincount(labels.codes[labels.codes >= 0], minlength=len(labels.categories))
+    kept, groups = int(sizes.sum()), int(np.count_nonzero(sizes))
+    left_out = f", {len(labels) - kept:,} left out" if kept < len(labels) else ""
+    if kind == "label":
+        unassigned = int(sizes[labels.categories == NO_MATCH].sum())
+        groups, left_out = groups - bool(unassigned), f", {unassigned:,} unassigned{left_out}"
+    found, method = f"{groups} {kind}{'s' * (groups != 1)}", result.uns["parameters"]["method"]
+    return f"{kept:,} cells in {found} by the {method} method{left_out}"
+
+
+def left_out_of(result: ResultTable) -> dict[str, int]:
+    """The number of cells for each reason that has any."""
+    if "excluded" not in result.columns:
+        return {}
+    sizes = pd.Series(result.column("excluded")).value_counts(sort=False)
+    return {str(reason): int(cells) for reason, cells in sizes.items() if cells}
+
+
+def group_table(result: ResultTable, key: str) -> pd.DataFrame:
+    labels = pd.Categorical(result.column(key))
+    grouped = pd.Series(result.confidence).groupby(labels, observed=True)
+    sizes = grouped.size()
+    table = pd.DataFrame(
+        {"cells": sizes, "share": sizes / sizes.sum(), "confidence": grouped.mean()}
+    )
+    if (evidence := cluster_evidence(result, key)) is not None:
+        table = table.join(evidence.drop(columns="cells"))
+    if "doublet_score" in result.columns:
+        doublets = pd.Series(result.column("doublet_score"))
+        table["doublets"] = doublets.groupby(labels, observed=True).mean()
+        table["rich_in_doublets"] = table["doublets"] > RICH_IN_DOUBLETS
+    return table.rename_axis("label" if key == "mapped_label" else key)
+
+
+def cluster_evidence(result: ResultTable, key: str = "cluster") -> pd.DataFrame | None:
+    """The size and evidence of each cluster or named type. Evidence is kept by leaf, so there is
+    none for groups that divide a leaf; nor has format 1 any."""
+    is_ours = key in (*LEVELS, *result.record.naming) and key in result.columns
+    if result.evidence is None or not is_ours:
+        return None
+    labels = as_labels(result.column(key))
+    if (level := leaf_level(result, labels)) is None:
+        return None
+    used, level = np.unique(level, return_inverse=True)
+    table = cluster_table(result.tree, result.evidence, level, labels.categories[used])
+    return table.assign(cells=np.bincount(labels.codes[labels.codes >= 0])[used])
+
+
+def sample_table(result: ResultTable) -> pd.DataFrame:
+    if "qc" not in result.uns:
+        raise InputError("This result's cells did not go through `daskclust qc`.")
+    stored = result.uns["qc"]
+    return pd.DataFrame(stored["samples"])[list(stored["columns"])].set_index("sample")
+
+
+def stored_sample_table(samples: pd.DataFrame) -> dict[str, Any]:
+    """For uns, which does not keep the order of its keys."""
+    return {
+        "samples": {key: x.to_numpy() for key, x in samples.items()},
+        "columns": samples.columns.to_numpy(),
+    }

@@ -1,0 +1,109 @@
+"""The values that a result holds for each cell, which stay in storage until they are asked for."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from daskclust.engine.location import Location
+from daskclust.engine.percell import Held, PerCell, loading_once, read_all
+from daskclust.errors import InputError, unknown
+from daskclust.maths.evidence import Evidence
+from daskclust.maths.hierarchy import Tree
+from daskclust.results.record import Record
+
+LEVELS = ("cluster", "cluster_coarse", "cluster_fine")
+BATCHES = "cluster_batch"  # the number of the batch that each cell was corrected in
+INTERNAL = ("cluster_leaf", "cluster_support", BATCHES)  # columns for `cut` and `split`
+
+
+@dataclass(eq=False, repr=False)
+class ResultTable:
+    """What the modules of this package work on. `Result` adds what users call."""
+
+    names: PerCell
+    stored: dict[str, PerCell]
+    var: pd.DataFrame
+    obsm: dict[str, Any]
+    uns: dict[str, Any]
+    record: Record
+    location: Location | None = None
+    leases: tuple[object, ...] = ()
+    _obs: pd.DataFrame | None = field(default=None, init=False)
+
+    def __len__(self) -> int:
+        return self.names.shape[0]
+
+    @property
+    def obs(self) -> pd.DataFrame:
+        """A column that you add or change here is written, annotated and usable as a key."""
+        if self._obs is None:
+            with loading_once():
+                columns = {key: read_all(column) for key, column in self.stored.items()}
+            self._obs = pd.DataFrame(columns, index=pd.Index(read_all(self.names)))
+            self._index = self._obs.index
+        return self._obs
+
+    @obs.setter
+    def obs(self, table: pd.DataFrame) -> None:
+        _, self._obs = self.obs, table
+
+    @property
+    def columns(self) -> dict[str, PerCell]:
+        if self._obs is None:
+            return self.stored
+        if not self._obs.index.equals(self._index):
+            raise InputError(
+                "The rows of this result's obs were sorted, dropped or renamed. Undo that."
+            )
+        return {str(key): Held(values.values) for key, values in self._obs.items()}
+
+    @property
+    def arrays(self) -> dict[str, PerCell]:
+        """obsm, with any plain array that the user put there."""
+        return {k: x if hasattr(x, "read") else Held(np.asarray(x)) for k, x in self.obsm.items()}
+
+    def changed(self, **fields: Any) -> Self:
+        """A copy, with the user's own changes to obs."""
+        own: dict[str, Any] = {"stored": dict(self.columns), "obsm": self.arrays}
+        return replace(self, **own | fields)
+
+    def column(self, key: str) -> Any:
+        if key not in self.columns:
+            raise unknown("column", key, self.columns, "The result")
+        return read_all(self.columns[key])
+
+    @property
+    def has_labels(self) -> bool:
+        return self.label_key in self.columns
+
+    @property
+    def label_key(self) -> str:
+        is_mapped = "cluster" not in self.columns or "joined_by" in self.uns
+        return "mapped_label" if is_mapped and "mapped_label" in self.columns else "cluster"
+
+    @property
+    def labels(self) -> pd.Categorical:
+        """Each cell's cluster or, from `map_to_reference`, its mapped label."""
+        if not self.has_labels:
+            raise InputError("This result has no clusters: give it to `daskclust cluster` first.")
+        return pd.Categorical(self.column(self.label_key))
+
+    @property
+    def confidence(self) -> np.ndarray:
+        return np.asarray(self.column(f"{self.label_key.partition('_')[0]}_confidence"))
+
+    @property
+    def tree(self) -> Tree:
+        if "tree" not in self.uns:
+            raise InputError("This result has no cluster tree: it is not from `daskclust cluster`.")
+        return Tree(**self.uns["tree"])
+
+    @property
+    def evidence(self) -> Evidence | None:
+        return Evidence(**self.uns["evidence"]) if "evidence" in self.uns else None
+
+    @property
+    def digested(self) -> Any:
+        return self.record, self.columns, self.arrays
