@@ -1,4 +1,4 @@
-"""A result stands for its inputs; it is split, dropped from and replaced; and it tells its story."""
+"""A result stands for its inputs, is split, dropped from and replaced, and keeps its history."""
 
 import os
 import shutil
@@ -59,6 +59,7 @@ def test_it_brings_its_reading_sheet_and_batch_wherever_both_go(small, move):
 
 
 def test_inputs_that_are_gone_are_asked_for(study):
+    run("cluster 'in/*' -o r.zarr --overwrite")
     os.rename("in", "elsewhere")
     for command in (
         "markers r.zarr -o m.csv",
@@ -258,7 +259,8 @@ def test_the_history_and_the_methods_say_what_was_done(study):
     Path("n.csv").write_text("cluster,name\n1,B\n2,B\n5,naive\n")
     for line in [
         "qc 'in/*' --min-genes 330 --no-doublets -o a.zarr",
-        "cluster a.zarr --where 'donor!=donor 3' --exclude-genes 'gene1?' -k 5 --batch source -o b.zarr",
+        "cluster a.zarr --where 'donor!=donor 3' --exclude-genes 'gene1?' -k 5 --batch source "
+        "-o b.zarr",
         "split b.zarr --where cluster=0 -k 2 -o b.zarr --overwrite",
         "label b.zarr --names n.csv --drop 4 -o b.zarr --overwrite",
         "report b.zarr -o b.html",

@@ -38,14 +38,31 @@ def blood(data):
     return [(x, (x.obs["cell_type"] == "T").to_numpy()) for x in (atlas[:1200], atlas[1200:])]
 
 
-@pytest.mark.parametrize("data", ["simulated", "real"])
-def test_the_tutorial(data):
+def write_samples(data):
+    """Returns the names of the T cells."""
     t_cells = set()
     Path("samples").mkdir()
     for name, (cells, is_t) in zip(("ctrl", "stim"), blood(data)):
         write_tenx_folder(raw := among_droplets(cells, 8000), Path("samples", name))
         t_cells |= {f"{barcode}-{name}" for barcode in raw.obs_names[: len(is_t)][is_t]}
-    assert run_examples(ROOT / "docs/tutorial.md") == 22
+    return t_cells
+
+
+@pytest.mark.parametrize("data", ["simulated", "real"])
+def test_the_tutorial(data):
+    t_cells, page = write_samples(data), ROOT / "docs/tutorial.md"
+    assert run_examples(page) > 15
+    commands = re.findall(r"^daskclust (\w+) (.*)", page.read_text("utf-8"), re.M)
+    assert [name for name, rest in commands if "samples/*" in rest] == ["info", "qc"]
+    obs = ad.read_h5ad("atlas.h5ad").obs
+    assert ((obs["cell_type"] == "T") == obs.index.isin(t_cells)).mean() > 0.9
+    assert obs["cluster"][obs["cell_type"] == "T"].nunique() >= 4
+    assert "B cell" in set(obs["cell_type"]) and set(obs["condition"]) == {"control", "interferon"}
+
+
+def test_the_released_tutorial():
+    t_cells = write_samples("simulated")
+    assert run_examples(ROOT / "tests/released/docs/0.2/tutorial.md") == 22
     obs = ad.read_h5ad("atlas.h5ad").obs
     assert (obs["cell_type"].str.startswith("T.") == obs.index.isin(t_cells)).mean() > 0.9
     assert "B cell" in set(obs["cell_type"]) and set(obs["condition"]) == {"control", "interferon"}

@@ -64,7 +64,7 @@ def test_after_a_cut_a_number_means_the_new_cluster(study):
 
 
 def test_from_does_not_switch_the_check_off(study):
-    suggested("r.zarr", {"0": "T"}).to_csv("n.csv", index=False)
+    suggested("r.zarr", dict.fromkeys("012345", "T")).to_csv("n.csv", index=False)
     pd.read_csv("n.csv").drop(columns="identity").to_csv("sizes.csv", index=False)
     run("cut r.zarr -k 2 -o c.zarr")
     for file in "n.csv", "sizes.csv":
@@ -129,11 +129,16 @@ def test_one_file_serves_through_drops_and_splits(study):
     obs = dc.label(result, names=table).obs
     assert texts(obs["cell_type"]) == named(study["cluster"], {"0": "T", "1": "B cell", "5": None})
     assert set(obs["excluded"].dropna()) == {"dropped: doublets"}
-    table.loc[0, "name"] = "CD4 T"
     with pytest.raises(dc.InputError, match="has been split"):
-        dc.label(result, names=table)
+        dc.label(result, names={"0": "CD4 T"})
     with pytest.raises(dc.InputError, match="Write yes"):
         dc.label(result, names=table.assign(drop="maybe"))
+
+
+def test_a_dropped_clusters_row_never_names_the_one_that_takes_its_number(study):
+    table = suggested("r.zarr", {"0": "gone"})[:1]
+    result = dc.label(dc.label("r.zarr", drop="0").cut(), names=table)
+    assert texts(result.obs["cell_type"]) == texts(result.labels)
 
 
 @pytest.mark.parametrize("labels", ["cell_type", "cluster"])

@@ -1,5 +1,6 @@
-"""What release 0.1.0 wrote opens whole, and the examples in its manual still run."""
+"""What earlier releases wrote opens whole, and the examples in their manuals still run."""
 
+import os
 import zipfile
 from pathlib import Path
 
@@ -7,10 +8,12 @@ import anndata as ad
 import numpy as np
 import pandas as pd
 import pytest
-from support import dense, run_examples, succeeds
+from support import dense, refused, run_examples, succeeds, texts
+from support import stored as by_anndata
 
 import daskclust as dc
 
+pytestmark = pytest.mark.usefixtures("small_maps")
 RELEASED = Path(__file__).parent / "released"
 
 
@@ -21,10 +24,18 @@ def stored():
     return ad.read_zarr("counts.zarr")
 
 
-@pytest.mark.parametrize("name", ["clusters.zarr", "scec.h5ad", "mapped.h5ad"])
-def test_results_open_whole_and_are_written_again(stored, name):
-    plain = ad.read_zarr(name) if name.endswith("zarr") else ad.read_h5ad(name)
-    assert plain.uns["daskclust"]["format_version"] == 1
+@pytest.fixture
+def second():
+    """By release 0.2.0, from dc.simulate(420, genes=100, types=4, seed=5) in three files. a and b
+    were clustered and named, their T cells divided, and c mapped to that. recut.h5ad was cut after
+    naming. The inputs are not where the results say."""
+    zipfile.ZipFile(RELEASED / "format-2.zip").extractall()
+    return by_anndata("named.zarr").obs
+
+
+def assert_opens_whole(name, version):
+    plain = by_anndata(name)
+    assert plain.uns["daskclust"]["format_version"] == version
     dc.read_result(name).write("again.zarr")
     for result in dc.read_result(name), dc.read_result("again.zarr"):
         pd.testing.assert_frame_equal(
@@ -36,8 +47,15 @@ def test_results_open_whole_and_are_written_again(stored, name):
         for key in plain.obsm:
             np.testing.assert_array_equal(result.embedding(key), plain.obsm[key])
         assert result.uns["parameters"] == plain.uns["daskclust"]["parameters"]
-        assert result.summary()["cells"].sum() == result.labels.notna().sum()
+        assert result.summary()["cells"].sum() == plain.obs["excluded"].isna().sum()
+        assert plain.uns["daskclust"].keys() - result.uns.keys() <= {"stamp"}
+        assert result.history == dc.read_result(name).history
     succeeds("info", name)
+
+
+@pytest.mark.parametrize("name", ["clusters.zarr", "scec.h5ad", "mapped.h5ad"])
+def test_results_open_whole_and_are_written_again(stored, name):
+    assert_opens_whole(name, 1)
     succeeds("report", "counts.zarr", "--result", name, "-o", "report.html")
 
 
@@ -65,9 +83,10 @@ def test_a_saved_reference_labels_cells(stored, method):
     assert (np.asarray(mapped.labels) == np.asarray(stored.obs["cell_type"])).mean() > 0.95
 
 
-@pytest.mark.parametrize("page", ["readme", "tutorial", "reference"])
-def test_the_released_examples_run(page, monkeypatch):
-    monkeypatch.setattr("daskclust.analyses.layouts.passes.TSNE_CELLS", 300)
+@pytest.mark.parametrize(
+    "page", ["0.1/readme", "0.1/tutorial", "0.1/reference", "0.2/readme", "0.2/reference"]
+)
+def test_the_released_examples_run(page):
     atlas = dc.simulate(2400, genes=600, types=9)
     for name, rows in (
         ("atlas", slice(None)),
@@ -76,3 +95,77 @@ def test_the_released_examples_run(page, monkeypatch):
     ):
         atlas[rows].write_h5ad(f"{name}.h5ad")
     assert run_examples(RELEASED / f"docs/{page}.md") > 0
+
+
+def test_a_result_of_format_1_is_split_and_dropped_from(stored):
+    old = dc.read_result("clusters.zarr")
+    result = dc.label(dc.split("counts.zarr", result=old, where="cluster=0", k=2), drop="1")
+    kept = ~old.labels.isin(["0", "1"])
+    assert texts(result.labels[kept]) == texts(old.labels[kept])
+    assert len(set(result.labels[old.labels == "0"])) == 2
+    assert [step.command for step in result.history] == ["cluster", "tsne", "split", "label"]
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["qc.zarr", "clusters.zarr", "t.h5ad", "named.zarr", "recut.h5ad", "mapped.h5ad", "atlas.zarr"],
+)
+def test_results_of_format_2_open_whole(second, name):
+    assert_opens_whole(name, 2)
+
+
+def test_format_2_tells_its_history_and_finds_its_inputs(second):
+    said = succeeds("info", "named.zarr")
+    for fact in "1. qc", "2. cluster", "4. label", "k = 4", "gene1,gene2", "5 cell types":
+        assert fact in said
+    assert "no longer at" in refused("markers named.zarr -o m.csv")
+    theirs = by_anndata("named.zarr")
+    theirs.uns["daskclust"]["inputs"] = [os.path.abspath(f"{x}.h5ad") for x in "ab"]
+    theirs.write_h5ad("here.h5ad")
+    assert (
+        dc.pseudobulk("here.h5ad").obs["n_cells"].to_dict()
+        == second["cell_type"].value_counts().to_dict()
+    )
+    split = dc.split("here.h5ad", where="cluster=1", k=2)
+    assert texts(split.obs["cell_type"]) == texts(second["cell_type"])
+
+
+def test_names_of_format_2_are_applied_and_carried_on(second):
+    first = [{"0": "T", "1": "B"}.get(x, x) for x in second["cluster"]]
+    assert texts(dc.label("clusters.zarr", names="names.csv").obs["cell_type"]) == first
+    again = dc.label(dc.label("named.zarr", names={"2": "NK"}), names="names.csv")
+    assert texts(again.obs["cell_type"]) == [{"2": "NK"}.get(x, x) for x in second["cell_type"]]
+    spliced = dc.label("clusters.zarr", names="names.csv", sub="T=t.h5ad")
+    assert texts(spliced.obs["cell_type"]) == texts(second["cell_type"])
+    with pytest.raises(dc.InputError, match="subdivided"):
+        dc.label("named.zarr", names={"0": "T"})
+    recut = dc.label("recut.h5ad", names={"2": "X"}).obs
+    assert list(recut["cell_type"] == "X") == list(recut["cluster"] == "2")
+    assert set(recut["cell_type"]) - {"T", "B", "X"} <= set(recut["cluster"])
+    assert (dc.label("atlas.zarr", names={"B": "Z"}).obs["cell_type"] == "Z").sum() == 84
+
+
+def test_a_reference_and_a_mapped_sample_of_format_2(second):
+    mapped = dc.map_to_reference("c.h5ad", reference="reference.npz")
+    assert texts(mapped.labels) == texts(by_anndata("mapped.h5ad").obs["mapped_label"])
+    swapped = dc.label("named.zarr", names={"B": "T.0", "T.0": "B"})
+    for sample in mapped, "mapped.h5ad":
+        dc.convert(
+            ["a.h5ad", "b.h5ad", "c.h5ad"],
+            "both.h5ad",
+            result=["named.zarr", sample],
+            overwrite=True,
+        )
+        both = by_anndata("both.h5ad")
+        assert texts(both.obs["cell_type"]) == texts([*second["cell_type"], *mapped.labels])
+        assert "X_daskclust" in both.obsm
+        with pytest.raises(dc.InputError, match="renamed"):
+            dc.proportions(["a.h5ad", "b.h5ad", "c.h5ad"], result=[swapped, sample])
+
+
+@pytest.mark.parametrize(
+    "chunk", ["obs/cluster/codes/0", "obs/cell_type/codes/0", "obsm/X_daskclust/0.0"]
+)
+def test_a_lost_chunk_of_format_2_is_refused(second, chunk):
+    os.remove(f"named.zarr/{chunk}")
+    assert "chunk" in refused("label named.zarr --drop 1 -o n.zarr")

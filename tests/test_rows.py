@@ -187,7 +187,7 @@ def test_files_of_one_name_are_samples_of_their_own(study):
 def test_a_resumed_report_has_the_map_of_its_own_options(study, monkeypatch):
     run("report r.zarr -o plain.html")
     with monkeypatch.context() as patch:
-        patch.setattr("daskclust.app.report._page", lambda content: 1 / 0)
+        patch.setattr("daskclust.app.report.describe_groups", lambda *_: 1 / 0)
         assert cli("report", "r.zarr", "--memberships", "-o", "r.html")[0] == 1
     run("report r.zarr -o r.html")
     assert report_data("r.html")["x"] == report_data("plain.html")["x"]

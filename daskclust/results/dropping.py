@@ -9,9 +9,11 @@ import pandas as pd
 from daskclust.engine.percell import Derived, Held, PerCell
 from daskclust.errors import InputError
 from daskclust.inputs.cells import as_labels
+from daskclust.inputs.reasons import DROPPED
 from daskclust.outputs.result_file import TSNE, UMAP
 from daskclust.results.identity import cell_hashes, identities
 from daskclust.results.names import name_keys, overlaid, values_in, without_unused
+from daskclust.results.record import Fate
 from daskclust.results.table import LEVELS, ResultTable
 
 R = TypeVar("R", bound=ResultTable)
@@ -51,7 +53,7 @@ def without_cells(result: R, reasons: pd.Categorical) -> R:
     for name in obsm.keys() & {UMAP, TSNE}:
         obsm[name] = Derived(_OffTheMap(), (obsm[name], Held(dropped)), (2,))
     after = without_empty_leaves(result.changed(stored=columns, obsm=obsm))
-    return with_successors(result, after, "dropped")
+    return with_fates(result, after, DROPPED)
 
 
 def without_empty_leaves(result: R) -> R:
@@ -66,9 +68,9 @@ def without_empty_leaves(result: R) -> R:
     return result.changed(stored=result.columns | {"cluster_leaf": Held(numbers[leaves])}, uns=uns)
 
 
-def with_successors(before: ResultTable, after: R, fate: str) -> R:
+def with_fates(before: ResultTable, after: R, cause: str) -> R:
     """Names files and references that were made before can then still be followed."""
-    successors, retired = dict(after.record.successors), dict(after.record.retired)
+    fates, retired = dict(after.record.fates), dict(after.record.retired)
     hashes = cell_hashes(before), cell_hashes(after)
     for key in before.label_key, *name_keys(before):
         old, new = as_labels(before.column(key)), as_labels(after.column(key))
@@ -76,7 +78,7 @@ def with_successors(before: ResultTable, after: R, fate: str) -> R:
         groups = zip(old.categories, identities(before, old, hashes[0]), values_in(old, new))
         for group, identity, became in groups:
             if identity and identity not in now.values():
-                successors[identity] = [now[other] for other in became]
+                fates[identity] = Fate(cause, [now[other] for other in became])
             if group not in now:
-                retired[group] = fate
-    return after.changed(record=replace(after.record, successors=successors, retired=retired))
+                retired[group] = cause
+    return after.changed(record=replace(after.record, fates=fates, retired=retired))

@@ -6,7 +6,7 @@ import pandas as pd
 from daskclust.engine.percell import Held, PerCell
 from daskclust.inputs.cells import as_labels
 from daskclust.maths.hierarchy import Tree, nested_linkage
-from daskclust.results.dropping import with_successors, without_empty_leaves
+from daskclust.results.dropping import with_fates, without_empty_leaves
 from daskclust.results.levels import without_what_clusters_shaped
 from daskclust.results.names import (
     name_keys,
@@ -15,6 +15,7 @@ from daskclust.results.names import (
     with_present_numbers,
     without_unused,
 )
+from daskclust.results.record import SPLIT
 from daskclust.results.result import Result
 
 
@@ -37,7 +38,7 @@ def graft(atlas: Result, sub: Result, centroids: np.ndarray) -> Result:
     if "tree" in atlas.uns:
         result = _with_new_leaves(result, sub, centroids)
     result = without_what_clusters_shaped(with_present_numbers(result), memberships=True)
-    return with_successors(atlas, result, "split")
+    return with_fates(atlas, result, SPLIT)
 
 
 def _labels(result: Result, key: str) -> pd.Categorical:

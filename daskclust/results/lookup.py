@@ -8,11 +8,12 @@ from functools import cache, cached_property, partial
 import numpy as np
 import pandas as pd
 
-from daskclust.errors import InputError, listing, unknown
+from daskclust.errors import InputError, unknown
 from daskclust.inputs.cells import as_labels
 from daskclust.results.identity import cell_hashes, identities, identity_in
 from daskclust.results.name_files import Row
 from daskclust.results.names import name_keys
+from daskclust.results.record import SPLIT
 from daskclust.results.table import LEVELS, ResultTable
 
 _WITH_DECIMALS = re.compile(r"(\d+)[.,]0+")  # as a spreadsheet may save a whole number
@@ -119,23 +120,30 @@ class Lookup:
                 "columns were sorted or edited without the others. Undo that or, in a row that "
                 "you added, leave the identity empty."
             )
-        renamed = None
+        return self._with_cells(row, identity)
+
+    def _with_cells(self, row: Row, identity: str) -> Meaning | None:
+        found = []
         for grouping in self._all:
             if identity in grouping.identities:
-                meaning = Meaning(row, grouping, grouping.identities.index(identity))
+                found.append(meaning := Meaning(row, grouping, grouping.identities.index(identity)))
                 if grouping.labels.categories[meaning.code] == _whole(row.cluster):
                     return meaning
-                renamed = renamed or meaning
-        if renamed:
-            return None if row.clears and not row.drop else renamed
-        if identity in self._atlas.record.successors:  # it has lost some cells since, or all
-            return self._as_typed(row)
-        if row.name or row.drop:
-            raise InputError(
-                f"The names were made for another clustering: their cluster {row.cluster!r} has "
-                f"other cells than any of this result's. {_MAKE_AGAIN}"
-            )
-        return None
+        # These cells have a name now. Had they another number, the file would be of another
+        # clustering, which has this one cluster in common.
+        is_numbered = any(meaning.grouping.key == "cluster" for meaning in found)
+        names = [x for x in found if x.grouping.key in name_keys(x.grouping.owner)]
+        if names and not (is_numbered and _whole(row.cluster).isdigit()):
+            return names[0]
+        if (fate := self._atlas.record.fates.get(identity)) and fate.cause == SPLIT:
+            self._require_nothing_new(row)
+            return None
+        if fate:  # all of its cells were dropped, or some
+            return self._with_cells(row, fate.successors[0]) if fate.successors else None
+        raise InputError(
+            f"The names were made for another clustering: their cluster {row.cluster!r} is not "
+            f"one of this result's. {_MAKE_AGAIN}"
+        )
 
     def _by_sizes(self, rows: list[Row]) -> list[Meaning]:
         """Before there were identities, `suggest` wrote only each cluster's size."""
@@ -182,7 +190,11 @@ class Lookup:
             if found:
                 self._require_one_level(found)
                 return found[0]
-        self._require_nothing_new(row)
+        if (cause := self._atlas.record.retired.get(_whole(row.cluster))) is None:
+            choices = dict.fromkeys(x for own in (*self._shown, *self._subs) for x in own.spelled)
+            raise unknown("cluster", row.cluster, choices, "The result")
+        if cause == SPLIT:
+            self._require_nothing_new(row)
         return None
 
     def _require_one_level(self, found: list[Meaning]) -> None:
@@ -199,15 +211,12 @@ class Lookup:
                 )
 
     def _require_nothing_new(self, row: Row) -> None:
+        """Of a row about a cluster that has been split."""
         group = _whole(row.cluster)
-        if (fate := self._atlas.record.retired.get(group)) is None:
-            choices = dict.fromkeys(x for own in (*self._shown, *self._subs) for x in own.spelled)
-            raise unknown("cluster", row.cluster, choices, "The result")
-        is_new = row.drop or (row.name and not was_given(self._atlas, group, row.name))
-        if fate == "split" and is_new:
+        if row.drop or (row.name and not was_given(self._atlas, group, row.name)):
             raise InputError(
-                f"The cluster {group!r} has been split. Remove its row, and name its parts among "
-                f"{listing(self._shown[0].spelled[::-1], 6)}."
+                f"The cluster {group!r} has been split. Remove its row, and name its parts; "
+                "`daskclust info` lists them."
             )
 
 

@@ -41,7 +41,7 @@ class _Groups:
     """The groups that an atlas has now, and what their cells have in one of its columns."""
 
     def __init__(self, atlas: ResultTable, keys: list[str], column: str) -> None:
-        self._successors, self._values = atlas.record.successors, dict[str, set[str]]()
+        self._fates, self._values = atlas.record.fates, dict[str, set[str]]()
         hashes, values = cell_hashes(atlas), as_labels(atlas.column(column))
         for key in keys:
             groups = as_labels(atlas.column(key))
@@ -51,8 +51,8 @@ class _Groups:
     def _now(self, identity: str, seen: frozenset[str]) -> Iterator[set[str] | None]:
         if identity in self._values:
             yield self._values[identity]
-        elif identity in self._successors and identity not in seen:
-            for later in self._successors[identity]:
+        elif identity in self._fates and identity not in seen:
+            for later in self._fates[identity].successors:
                 yield from self._now(later, seen | {identity})
         else:
             yield None

@@ -149,6 +149,8 @@ def _pair(results: list[Result], inputs: list[Input]) -> list[Pairs]:
     """Which input each of the results' own is: by its file, or else by its name or its turn."""
     pairs = [_by_files(result.record.inputs, inputs) for result in results]
 
+    unknown = sorted(set(range(len(inputs))).difference(*pairs))
+
     def deal(owners: range | list[int]) -> bool:
         parts = [
             (owner, number, part.name)
@@ -156,7 +158,7 @@ def _pair(results: list[Result], inputs: list[Input]) -> list[Pairs]:
             for number, part in enumerate(results[owner].record.inputs)
             if number not in pairs[owner].values()
         ]
-        free = [n for n in range(len(inputs)) if not any(n in pairs[owner] for owner in owners)]
+        free = unknown
         if len(parts) != len(free):
             return False
         by_name = {inputs[number].name: number for number in free}

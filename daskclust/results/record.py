@@ -13,6 +13,7 @@ from daskclust.inputs.cells import Cells
 from daskclust.inputs.source import ReadOptions, Source
 from daskclust.version import __version__
 
+SPLIT = "split"
 MOST_LISTED = 5  # inputs, in a step of the history
 
 
@@ -116,6 +117,14 @@ class Naming:
 
 
 @dataclass(frozen=True)
+class Fate:
+    """What became of a group that lost its identity."""
+
+    cause: str  # SPLIT or DROPPED
+    successors: list[str]  # the identities of the groups that its cells went to
+
+
+@dataclass(frozen=True)
 class Record:
     inputs: list[Input] = field(default_factory=list)
     order: int | None = None  # the `order_mark` of the rows as they lay in the inputs
@@ -133,9 +142,8 @@ class Record:
     naming: dict[str, Naming] = field(default_factory=dict)  # by column, the latest last
     renamed: list[str] = field(default_factory=list)  # names that some cells had, and lost
     subdivided: list[str] = field(default_factory=list)  # identities of clusters, by --sub
-    # For a group that was split or dropped: the identities of what its cells are in now.
-    successors: dict[str, list[str]] = field(default_factory=dict)
-    retired: dict[str, str] = field(default_factory=dict)  # its number: "split" or "dropped"
+    fates: dict[str, Fate] = field(default_factory=dict)  # by the identity that a group had
+    retired: dict[str, str] = field(default_factory=dict)  # numbers, with their fate's cause
 
     # From `map`: for each label, its identity in the atlas and those of its clusters there.
     # It is None where the reference is too old to say.
@@ -157,6 +165,7 @@ class Record:
         facts["inputs"] = [Input.restored(own, result) for own in facts["inputs"]]
         facts["history"] = [Step(**step) for step in facts["history"]]
         facts["naming"] = {column: Naming(**own) for column, own in facts["naming"].items()}
+        facts["fates"] = {identity: Fate(**own) for identity, own in facts["fates"].items()}
         return cls(**facts)
 
 

@@ -245,3 +245,28 @@ def test_a_public_bucket_needs_no_credentials(processes, bucket, job):
     assert "30,000 cells" in ends(
         processes.start("daskclust", "info", source, env={"FSSPEC_S3_ANON": "true"}), 0
     )
+
+
+DIES_WHILE_COPYING = """
+import os, signal, sys
+import daskclust as dc
+from daskclust.engine.location import Location
+
+copy = Location.copy_to
+def dying(self, target):
+    copy(self, target)
+    os.kill(os.getpid(), signal.SIGKILL)
+Location.copy_to = dying
+dc.label(sys.argv[1], drop="1", output=sys.argv[1], overwrite=True)
+"""
+
+
+def test_a_result_in_a_bucket_finds_its_input_and_survives_replacing_itself(processes, bucket, job):
+    ends(cluster(processes, bucket.upload(job[0]), url := bucket.url("r.zarr")), 0)
+    killed = processes.start("python", "-c", DIES_WHILE_COPYING, url)
+    assert killed.wait(240) == -signal.SIGKILL, killed.log()
+    ends(processes.start("daskclust", "label", url, "--drop", 2, "-o", url, "--overwrite"), 0)
+    ends(processes.start("daskclust", "markers", url, "--top", 1, "-o", bucket.url("m.csv")), 0)
+    found = [x if isinstance(x, str) else None for x in labels(bucket.download("r.zarr"))]
+    assert found == [None if x in "12" else x for x in job[1]]
+    assert not bucket.fs.find(f"{bucket.name}/r.zarr.work/rescue")

@@ -95,6 +95,8 @@ def test_an_atlas_of_100_clusters_is_read_and_named(page):
     assert '"\'=1+1"' in Path("names.csv").read_text("utf-8")
     named = dc.label(result, names="names.csv").obs["cell_type"]
     assert list(named.dropna()) == [names.get(x, x) for x in result.labels.dropna()]
+    with pytest.raises(dc.InputError, match="another clustering"):
+        dc.label(result.cut(k=3), names="names.csv")
 
 
 def test_any_key_is_shown_and_poor_cells_are_flagged(page, atlas):
