@@ -9,9 +9,11 @@ from typing import Any, Protocol
 import numpy as np
 
 from daskclust.engine.location import REQUESTS_AT_ONCE
-from daskclust.engine.ranges import overlaps
+from daskclust.engine.ranges import overlaps, ranges
 from daskclust.engine.spans import Span
 from daskclust.engine.workstore import WorkStore
+
+DERIVED_ROWS = 2**18  # worked out at a time
 
 _task = threading.local()
 
@@ -47,6 +49,8 @@ def read_rows(values: PerCell, rows: np.ndarray) -> Any:
 
 
 def read_all(values: PerCell) -> Any:
+    if isinstance(values, Derived) and values.shape[0] > DERIVED_ROWS:  # its sources may be wide
+        return np.concatenate([values.read(*x) for x in ranges(0, values.shape[0], DERIVED_ROWS)])
     return values.read(0, values.shape[0])
 
 

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
+from daskclust.inputs.chunks import text_rows
 from daskclust.inputs.container import Container, as_text, child_names, is_group
 
 if TYPE_CHECKING:
@@ -61,8 +62,11 @@ class StoredTable:
             return as_text(np.arange(start, stop))
         with self.container.open() as root:
             node = root[self.path]
-            if is_group(node) and is_group(node[self.index]) and "values" in node[self.index]:
-                return as_text(node[self.index]["values"][start:stop])
+            names = node[self.index] if is_group(node) else None
+            if names is not None and (not is_group(names) or "values" in names):
+                array = names["values"] if is_group(names) else names
+                if "categories" not in array.attrs:
+                    return text_rows(self.container, array, start, stop)
             return as_text(self._read(root, self.index, slice(start, stop)))
 
     def column(self, key: str, start: int, stop: int) -> Any:

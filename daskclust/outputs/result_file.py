@@ -11,6 +11,7 @@ import pandas as pd
 from daskclust.engine.location import Location
 from daskclust.engine.percell import Held, Labelled, PerCell
 from daskclust.errors import InputError
+from daskclust.inputs.chunks import text_rows
 from daskclust.inputs.container import Container, as_text, child_names, is_group, reading
 from daskclust.inputs.formats.anndata import index_array, read_frame, table_length
 from daskclust.inputs.marks import EVERY_CHUNK, OUR_ATTRIBUTE
@@ -79,8 +80,9 @@ class StoredRows:
 
     def read(self, start: int, stop: int) -> np.ndarray:
         with self._array() as array:
-            values = np.asarray(array[start:stop])
-        return as_text(values) if self.dtype.kind == "O" else values
+            if self.dtype.kind == "O":
+                return text_rows(self.container, array, start, stop)  # type: ignore[arg-type]
+            return np.asarray(array[start:stop])
 
     def chunk_files(self, shape: tuple[int, ...], dtype: np.dtype) -> list[Location]:
         """Its chunks, if they are all there and as `Draft` would write them; otherwise none."""

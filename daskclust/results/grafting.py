@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from daskclust.engine.percell import Held, PerCell
+from daskclust.engine.percell import Derived, Held, PerCell
 from daskclust.inputs.cells import as_labels
 from daskclust.maths.hierarchy import Tree, nested_linkage
 from daskclust.results.dropping import with_fates, without_empty_leaves
@@ -33,7 +33,7 @@ def graft(atlas: Result, sub: Result, centroids: np.ndarray) -> Result:
         "cluster_coarse": Held(_coarse(atlas, sub)),
     }
     for key in "cluster_confidence", "cluster_support":
-        columns[key] = Held(np.where(chosen, sub.column(key), atlas.column(key)))
+        columns[key] = Derived(np.where, (Held(chosen), sub.columns[key], atlas.columns[key]))
     result = atlas.changed(stored=atlas.columns | columns)
     if "tree" in atlas.uns:
         result = _with_new_leaves(result, sub, centroids)

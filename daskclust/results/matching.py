@@ -13,11 +13,12 @@ from daskclust.errors import InputError
 from daskclust.given import free_name
 from daskclust.inputs.cells import Cells
 from daskclust.inputs.source import Source
-from daskclust.inputs.tables import TABLE_ROWS
 from daskclust.maths.quality import order_mark
 from daskclust.results.record import Input, inputs_of
 from daskclust.results.result import Result
 from daskclust.results.same_cells import Claim, have_same_cells
+
+NAMES_AT_ONCE = 2**20  # anndata's chunks are nearly as long, and each read decodes them whole
 
 Pairs = dict[int, int]  # from the number of an input to its number in a result's record
 Names = Callable[[int, int], np.ndarray]
@@ -64,7 +65,7 @@ def title_of(result: Result) -> str:
 def _hashes(read: Names, cells: int, ending: str = "") -> np.ndarray:
     """Eight bytes for each name, where the text takes eighty. They hold for this process only."""
     hashes = np.empty(cells, np.int64)
-    for low, high in ranges(0, cells, TABLE_ROWS):
+    for low, high in ranges(0, cells, NAMES_AT_ONCE):
         names = read(low, high) + ending if ending else read(low, high)
         hashes[low:high] = np.fromiter(map(hash, names.tolist()), np.int64, high - low)
     return hashes

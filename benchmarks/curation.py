@@ -1,0 +1,59 @@
+"""Time naming a large result, and checking its rows against an input that may have changed.
+
+It touches the input's metadata, and writes beside the result.
+"""
+
+import argparse
+import os
+from pathlib import Path
+
+import anndata as ad
+import numpy as np
+import pandas as pd
+import zarr
+from measure import DASKCLUST, measure, remove
+
+CHECK = "import sys, daskclust as dc; dc.open(sys.argv[1]).shape"
+
+
+def show(title: str, *command: object) -> None:
+    print(f"{title}: {measure(*command)}", flush=True)
+
+
+def write_shuffled(result: Path, path: Path) -> None:
+    """As anndata saves it, but for the embedding, which the check does not read."""
+    root = zarr.open_group(result, mode="r")
+    obs, var, uns = (ad.io.read_elem(root[name]) for name in ("obs", "var", "uns"))
+    order = np.random.default_rng(0).permutation(len(obs))
+    ad.AnnData(obs=obs.iloc[order], var=var, uns=uns).write_zarr(path)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("store", type=Path, help="a Zarr store of counts")
+    parser.add_argument("result", type=Path, help="its clusters, as Zarr")
+    parser.add_argument("--gene", required=True, help="any one of its genes")
+    arguments = parser.parse_args()
+    result, folder = arguments.result, arguments.result.parent
+    sets, names = folder / "sets.csv", folder / "names.csv"
+    named, shuffled = folder / "named.zarr", folder / "shuffled.zarr"
+    for path in names, named, shuffled:
+        remove(path)
+
+    sets.write_text(f"name,gene\nany,{arguments.gene}\n")
+    measure(*DASKCLUST, "suggest", result, "--marker-sets", sets, "-o", names, "--quiet")
+    table = pd.read_csv(names)
+    table.assign(name="type " + (table["cluster"] // 2).astype(str)).to_csv(names, index=False)
+    label = *DASKCLUST, "label", "-o", named, "--overwrite", "--quiet"
+    show("label, every cluster by identity", *label, result, "--names", names)
+    show("label again, over its own result", *label, named, "--names", names)
+    show("label --drop", *label, named, "--drop", "8,14")
+
+    check = DASKCLUST[0], "-c", CHECK
+    show("rows: nothing has changed", *check, result)
+    os.utime(arguments.store / ".zattrs")
+    show("rows: the input was saved again", *check, result)
+    write_shuffled(result, shuffled)
+    show("rows: the result was shuffled too", *check, shuffled)
+    split = *DASKCLUST, "split", named, "--where", "cluster=0,1", "-o", named, "--overwrite"
+    show("split", *split, "--quiet")
