@@ -32,7 +32,7 @@ def t_cells(study):
 
 
 def test_a_subclusterings_typed_numbers_are_not_taken_for_the_atlases(study, t_cells):
-    Path("n.csv").write_text("cluster,name\n0,Resting B\n1,Active B\n")
+    Path("n.csv").write_text("cluster,name\n0,Resting B\n1,Active B\nT,T cell\n")
     assert "write T.0" in refused("label r.zarr --sub T=t.zarr --names n.csv -o n.zarr")
     Path("n.csv").write_text("cluster,name\nT.0,Resting B\n0,Mono\n")
     run("label r.zarr --sub T=t.zarr --names n.csv -o n.zarr")

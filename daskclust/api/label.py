@@ -12,7 +12,7 @@ from daskclust.calls.options import Options
 from daskclust.engine.plan import embedding_needs
 from daskclust.errors import InputError, listing
 from daskclust.given import Path, as_list
-from daskclust.results.labelling import Labelled, label_cells
+from daskclust.results.labelling import Outcome, label_cells
 from daskclust.results.lookup import Sub
 from daskclust.results.matching import rows_within
 from daskclust.results.name_files import read_names, rows_to_drop
@@ -107,7 +107,7 @@ def _placed(atlas: Result, name: str, sub: Result) -> Sub:
 
 def _with_step(
     before: Result,
-    done: Labelled,
+    done: Outcome,
     column: str,
     file: str | None,
     subs: list[Sub],

@@ -19,7 +19,7 @@ from daskclust.results.mapped import in_atlas_terms
 from daskclust.results.matching import Match
 from daskclust.results.names import name_keys, overlaid
 from daskclust.results.rearranging import Rearranged, gathered, taken
-from daskclust.results.record import inputs_of
+from daskclust.results.record import Naming, Record, Step, inputs_of
 from daskclust.results.result import Result
 from daskclust.results.summary import sample_table, stored_sample_table
 
@@ -29,53 +29,59 @@ def join_results(matches: list[Match], cells: Cells) -> Result:
     cells, is kept with that result's name added."""
     if len(matches) == 1 and matches[0].is_in_order:
         return matches[0].result
-    matches = sorted(
-        matches, key=lambda x: ("cluster" not in x.result.columns, not x.result.has_labels)
-    )
+    matches = sorted(matches, key=_rank)
     subs = [sub for sub in matches if any(_is_within(sub, other) for other in matches)]
-    matches = [match for match in matches if not any(match is sub for sub in subs)]
-    matches = _with_distinct_samples(matches, cells)
-    lead, atlas = matches[0], matches[0].result
-    for other in matches[1:]:
+    lead, *others = _with_distinct_samples([x for x in matches if x not in subs], cells)
+    for other in others:
         _require_one_clustering(lead, other)
-    added = [x for x in matches[1:] if "cluster" in atlas.columns and _is_mapped_beside(lead, x)]
-    matches = [_in_terms_of(atlas, x) if any(x is y for y in added) else x for x in matches]
+    mapped = [other for other in others if _is_mapped_beside(lead, other)]
+    matches = [lead, *(_in_terms_of(lead.result, x) if x in mapped else x for x in others)]
 
     columns = _columns(matches, cells)
-    uns = {key: x for key, x in atlas.uns.items() if not added or key not in ("tree", "evidence")}
-    if added:
-        columns["mapped_label"] = _labels_of_both(lead, added[0], columns, cells)
-        if added[0].result.uns["parameters"].get("labels") != "cluster":
-            uns["joined_by"] = "mapped_label"  # only that column has a value for the cells of both
-    if tables := [sample_table(x.result) for x in matches if "qc" in x.result.uns]:
-        samples = pd.concat(tables)
-        uns["qc"] = stored_sample_table(samples[~samples.index.duplicated()].reset_index())
+    if mapped:
+        columns["mapped_label"] = _labels_of_both(lead, mapped[0], columns, cells)
     labelled = np.any([_labelled(match) for match in matches], axis=0)
     obsm, spaces = _arrays(matches, labelled)
     for sub in subs:
         _add_subclustering(sub, columns, obsm)
-
-    results = [match.result for match in (*matches, *subs)]
-    history = list(atlas.record.history)
-    for match in matches[1:]:
-        history += [step for step in match.result.record.history if step not in history]
-    naming = {
-        key: own for match in matches[::-1] for key, own in match.result.record.naming.items()
-    }
-    record = replace(
-        atlas.record,
-        inputs=inputs_of(cells),
-        order=None,
-        history=history,
-        obs=list(dict.fromkeys(key for match in matches for key in match.result.record.obs)),
-        spaces=spaces,
-        naming={
-            k: x for k, x in naming.items() if k in columns and pd.notna(columns[k])[labelled].all()
-        },
+    record = _record([match.result for match in matches], columns, labelled)
+    return Result(
+        cells.names,
+        {key: Held(values) for key, values in columns.items()},
+        lead.result.var,
+        obsm,
+        _uns(matches, mapped),
+        replace(record, inputs=inputs_of(cells), order=None, spaces=spaces),
+        leases=tuple(lease for match in (*matches, *subs) for lease in match.result.leases),
     )
-    held: dict[str, PerCell] = {key: Held(values) for key, values in columns.items()}
-    leases = tuple(lease for result in results for lease in result.leases)
-    return Result(cells.names, held, atlas.var, obsm, uns, record, leases=leases)
+
+
+def _rank(match: Match) -> int:
+    return 0 if "cluster" in match.result.columns else 1 if match.result.has_labels else 2
+
+
+def _uns(matches: list[Match], mapped: list[Match]) -> dict[str, Any]:
+    uns = dict(matches[0].result.uns)
+    if mapped:  # their cells are in no leaf of the tree
+        uns = {key: value for key, value in uns.items() if key not in ("tree", "evidence")}
+        if mapped[0].result.uns["parameters"].get("labels") != "cluster":
+            uns["joined_by"] = "mapped_label"  # only that column has a value for the cells of both
+    if tables := [sample_table(x.result) for x in matches if "qc" in x.result.uns]:
+        samples = pd.concat(tables)
+        uns["qc"] = stored_sample_table(samples[~samples.index.duplicated()].reset_index())
+    return uns
+
+
+def _record(results: list[Result], columns: dict[str, Any], labelled: np.ndarray) -> Record:
+    """The first one's, with the others' steps and sheets, and the names that all cells have."""
+    history, sheets, naming = list[Step](), list[str](), dict[str, Naming]()
+    for record in (result.record for result in results):
+        history += [step for step in record.history if step not in history]
+        sheets += [key for key in record.obs if key not in sheets]
+        for key, own in record.naming.items():
+            if key in columns and pd.notna(columns[key])[labelled].all():
+                naming.setdefault(key, own)
+    return replace(results[0].record, history=history, obs=sheets, naming=naming)
 
 
 def _column(match: Match, key: str) -> Any:
@@ -121,7 +127,7 @@ def _require_one_clustering(lead: Match, other: Match) -> None:
 
 
 def _is_mapped_beside(atlas: Match, other: Match) -> bool:
-    is_mapped = other.result.label_key == "mapped_label"
+    is_mapped = "cluster" in atlas.result.columns and other.result.label_key == "mapped_label"
     return is_mapped and bool((_labelled(other) & (atlas.rows < 0)).any())
 
 

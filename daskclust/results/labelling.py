@@ -28,7 +28,7 @@ from daskclust.results.table import LEVELS
 
 
 @dataclass(frozen=True)
-class Labelled:
+class Outcome:
     result: Result
     start: str  # the column that it started from
     given: dict[str, str]  # each group that had a row, and its name
@@ -38,51 +38,65 @@ class Labelled:
 
 def label_cells(
     atlas: Result, rows: list[Row], subs: list[Sub], from_: str | None, column: str
-) -> Labelled:
+) -> Outcome:
     atlas = with_present_numbers(atlas)
-    is_again = column in name_keys(atlas)
-    shown = [from_] if from_ else [atlas.label_key, *[column] * is_again]
-    atlas.column(shown[0])
-    # The other levels do not cover the samples that were mapped to an atlas.
-    has_levels = not from_ and "mapped_label" not in atlas.columns
-    groupings = groupings_of(atlas, [*shown, *LEVELS * has_levels, *name_keys(atlas) * (not from_)])
+    shown, others = _groupings(atlas, from_, column)
     parts = [groupings_of(x.result, [x.result.label_key, shown_key(x.result)], x) for x in subs]
-    others = groupings[len(set(shown)) :]
-    lookup = Lookup(atlas, groupings[: len(set(shown))], others, [x for own in parts for x in own])
-    meanings = lookup.meanings(rows)
+    meanings = Lookup(atlas, shown, others, [x for own in parts for x in own]).meanings(rows)
+    dropping = [meaning for meaning in meanings if meaning.row.drop]
+    staying = [meaning for meaning in meanings if not meaning.row.drop]
 
-    keys = {meaning.grouping.key for meaning in meanings if meaning.grouping.sub is None}
-    start = from_ or (column if is_again else keys.pop() if len(keys) == 1 else atlas.label_key)
-    before, naming = _starting_point(atlas, start)
-    present = _Present(before)
-    own = [x for x in meanings if x.grouping.sub is None and not x.row.drop]
-    cleared = [x for x in own if _is_cleared(x, present)]
-    named = [x for x in own if x.row.name and _is_renamed(atlas, x, present)]
+    start = from_ or _start_for(atlas, column, meanings)
+    names, naming = _starting_point(atlas, start)
+    present = _Present(names)
+    of_atlas = [meaning for meaning in staying if meaning.grouping.sub is None]
+    cleared = [meaning for meaning in of_atlas if _is_cleared(meaning, present)]
+    named = [x for x in of_atlas if x.row.name and _is_renamed(atlas, x, present)]
+    named_parts = [x for x in staying if x.grouping.sub and x.row.name]
 
-    names = before
-    if cleared:
-        numbers = as_labels(atlas.column(naming.level))
-        names = overlaid(names, numbers, pd.notna(_by_cell(cleared, ["-"] * len(cleared), atlas)))
-    given = _by_cell(named, [x.row.name for x in named], atlas)
+    names = overlaid(names, as_labels(atlas.column(naming.level)), _cells_of(cleared, atlas))
+    given = _names_by_cell(named, atlas)
     names = overlaid(names, given, pd.notna(given))
     names = _splice(atlas, names, given, [own[-1] for own in parts])
-    of_parts = [x for x in meanings if x.grouping.sub and x.row.name]
-    given = _by_cell(of_parts, [x.row.name for x in of_parts], atlas)
-    names = _in_order(overlaid(names, given, pd.notna(given) & pd.notna(names)), atlas, naming)
+    given = _names_by_cell(named_parts, atlas)
+    names = overlaid(names, given, pd.notna(given) & pd.notna(names))
 
-    numbers_given = [x.row.name for x in (*named, *of_parts) if x.row.name.isdigit()]
-    naming = replace(naming, numbers=sorted({*naming.numbers, *numbers_given}))
-    result = _with_names(atlas, column, names, naming, groupings[0] if subs else None)
-    dropping = [meaning for meaning in meanings if meaning.row.drop]
+    numbers = [x.row.name for x in (*named, *named_parts) if x.row.name.isdigit()]
+    naming = replace(naming, numbers=sorted({*naming.numbers, *numbers}))
+    names = _in_order(names, atlas, naming)
+    result = _with_names(atlas, column, names, naming, shown[0] if subs else None)
     if (reasons := _reasons(atlas, dropping, subs)).notna().any():
         result = without_cells(result, reasons)
-    return Labelled(
+    return Outcome(
         result,
         start,
-        {x.group: x.row.name for x in meanings if not x.row.drop},
-        [x.group for x in cleared],
-        [x.group for x in dropping],
+        given={meaning.group: meaning.row.name for meaning in staying},
+        cleared=[meaning.group for meaning in cleared],
+        dropped=[meaning.group for meaning in dropping],
     )
+
+
+def _groupings(
+    atlas: Result, from_: str | None, column: str
+) -> tuple[list[Grouping], list[Grouping]]:
+    """Those that the result shows, and the others that a row may have been written for."""
+    if from_:
+        return groupings_of(atlas, [from_]), []
+    if not atlas.has_labels:
+        raise InputError("This result has no clusters: give it to `daskclust cluster` first.")
+    # The levels do not cover the samples that were mapped to an atlas.
+    levels = () if "mapped_label" in atlas.columns else LEVELS
+    groupings = groupings_of(atlas, [atlas.label_key, *name_keys(atlas), *levels])
+    shown = [grouping for grouping in groupings if grouping.key in (atlas.label_key, column)]
+    return shown, [grouping for grouping in groupings if grouping not in shown]
+
+
+def _start_for(atlas: Result, column: str, meanings: list[Meaning]) -> str:
+    """The names so far; or else the one column that all the rows are about."""
+    if column in name_keys(atlas):
+        return column
+    keys = {meaning.grouping.key for meaning in meanings if meaning.grouping.sub is None}
+    return keys.pop() if len(keys) == 1 else atlas.label_key
 
 
 def _starting_point(atlas: Result, start: str) -> tuple[pd.Categorical, Naming]:
@@ -92,7 +106,7 @@ def _starting_point(atlas: Result, start: str) -> tuple[pd.Categorical, Naming]:
     if start in LEVELS or not atlas.has_labels:
         return values, Naming(start)
     codes = np.where(atlas.labels.codes >= 0, values.codes, -1)
-    numbers = list(filter(str.isdigit, values.categories)) * (start != atlas.label_key)
+    numbers = [] if start == atlas.label_key else list(filter(str.isdigit, values.categories))
     return pd.Categorical.from_codes(codes, values.categories), Naming(atlas.label_key, numbers)
 
 
@@ -131,9 +145,17 @@ def _is_renamed(atlas: Result, meaning: Meaning, present: _Present) -> bool:
     )
 
 
-def _by_cell(meanings: list[Meaning], values: list[str], atlas: Result) -> pd.Categorical:
-    """A value for the cells of each of these groups."""
-    numbers, distinct = pd.factorize(np.array(values, object))
+def _cells_of(meanings: list[Meaning], atlas: Result) -> np.ndarray:
+    cells = np.zeros(len(atlas), bool)
+    for grouping in dict.fromkeys(meaning.grouping for meaning in meanings):
+        codes = [meaning.code for meaning in meanings if meaning.grouping is grouping]
+        cells |= np.isin(grouping.codes(len(atlas)), codes)
+    return cells
+
+
+def _names_by_cell(meanings: list[Meaning], atlas: Result) -> pd.Categorical:
+    """Missing for the cells that no row is about."""
+    numbers, distinct = pd.factorize(np.array([x.row.name for x in meanings], object))
     tables: dict[Grouping, np.ndarray] = {}
     for meaning, number in zip(meanings, numbers):
         empty = np.full(len(meaning.grouping.spelled) + 1, -1, np.int32)
@@ -222,10 +244,10 @@ def _reasons(atlas: Result, dropping: list[Meaning], subs: list[Sub]) -> pd.Cate
     by_reason = defaultdict(list)
     for meaning in dropping:
         by_reason[f"{DROPPED}: {meaning.row.name}" if meaning.row.name else DROPPED].append(meaning)
-    reasons = _by_cell([], [], atlas)
+    reasons = pd.Categorical.from_codes(np.full(len(atlas), -1, np.int8), pd.Index([], object))
     for reason, meanings in sorted(by_reason.items()):
-        own = _by_cell(meanings, [reason] * len(meanings), atlas)
-        reasons = overlaid(reasons, own, pd.notna(own))
+        own = pd.Categorical.from_codes(np.zeros(len(atlas), np.int8), [reason])
+        reasons = overlaid(reasons, own, _cells_of(meanings, atlas))
     for sub in subs:
         for grouping in groupings_of(sub.result, ["excluded"], sub):
             # Those that it had from the atlas that it was made from are not its own.

@@ -108,7 +108,8 @@ class Lookup:
         """Rows about groups that have gone since, and that say nothing new, have none."""
         sized = [row for row in rows if not row.tag and row.cells is not None]
         typed = [row for row in rows if not row.tag and row.cells is None]
-        self._require_one_reading(typed)
+        self._require_one_spelling({row.cluster for row in typed})
+        self._require_one_owner({row.cluster for row in typed})
         found = [self._by_identity(row) for row in rows if row.tag]
         found += [*self._by_sizes(sized), *map(self._as_typed, typed)]
         return list(filter(None, found))
@@ -159,27 +160,29 @@ class Lookup:
             )
         return []
 
-    def _require_one_reading(self, rows: list[Row]) -> None:
-        typed = {row.cluster for row in rows}
-        parts = {x for grouping in (*self._subs, *self._shown) for x in grouping.spelled}
-        decimals = {x for x in typed if _whole(x) != x}
-        if decimals - parts and (both := sorted(decimals & parts)):
+    def _require_one_spelling(self, typed: set[str]) -> None:
+        known = {group for own in (*self._subs, *self._shown) for group in own.spelled}
+        decimals = {group for group in typed if _whole(group) != group}
+        if decimals - known and (both := sorted(decimals & known)):
             raise InputError(
                 f"The names spell whole numbers with decimals, so {both[0]!r} may be that cluster "
                 f"or the cluster {_whole(both[0])!r}. Write whole numbers without."
             )
-        for grouping in (
-            self._subs
-            if typed and not typed & {x for own in self._subs for x in own.spelled}
-            else ()
-        ):
-            if grouping.sub and set(map(_whole, typed)) <= set(grouping.labels.categories):
-                example = min(map(_whole, typed))
+
+    def _require_one_owner(self, typed: set[str]) -> None:
+        """Bare numbers are the atlas's if the file spells any part as T.0, or if a subclustering
+        lacks one of them."""
+        parts = {x for own in self._subs if own.key == own.owner.label_key for x in own.spelled}
+        numbers = set(filter(str.isdigit, map(_whole, typed)))
+        if not numbers or typed & parts:
+            return
+        for grouping in self._subs:
+            if grouping.sub and numbers <= set(grouping.labels.categories):
                 raise InputError(
-                    f"The names' cluster {example!r} may be the atlas's or that of the "
+                    f"The names' cluster {min(numbers)!r} may be the atlas's or that of the "
                     f"subclustering {grouping.sub.name!r}. For the subclustering's, write "
-                    f"{grouping.sub.name}.{example}; for the atlas's, give the names in a command "
-                    "of their own, without --sub."
+                    f"{grouping.sub.name}.{min(numbers)}; for the atlas's, give the names in a "
+                    "command of their own, without --sub."
                 )
 
     def _as_typed(self, row: Row) -> Meaning | None:

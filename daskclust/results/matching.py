@@ -24,7 +24,7 @@ Pairs = dict[int, int]  # from the number of an input to its number in a result'
 Names = Callable[[int, int], np.ndarray]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Match:
     result: Result
     rows: np.ndarray  # for each input cell, its row of the result or -1
