@@ -286,3 +286,48 @@ def test_the_history_and_the_methods_say_what_was_done(study):
     ]:
         assert fact in methods and fact in info
     assert "Doublets" not in methods and os.getcwd() not in Path("b.html").read_text("utf-8")
+
+
+def test_the_methods_have_a_subclusterings_settings_until_it_is_discarded(study):
+    run("cluster r.zarr --where cluster=1,2 -k 3 --genes 200 -o t.zarr")
+    run("label r.zarr --sub T=t.zarr -o n.zarr")
+    cells = study["cluster"].isin(["1", "2"]).sum()
+    fact = f"{cells:,} cells were clustered again (where=cluster=1,2, method=atlas, k=3, genes=200)"
+    run("convert n.zarr -o atlas.h5ad")
+    assert fact in run("info n.zarr") and fact in run("info atlas.h5ad")
+    run("label n.zarr --from donor -o m.zarr")
+    said = run("info m.zarr")
+    assert "clustered again" not in said and "were taken from donor" in said
+    stored("r.zarr")[7:].copy().write_zarr("fewer.zarr")
+    assert "7 cells were then removed outside daskclust" in run("info fewer.zarr")
+
+
+def test_settings_may_be_numpy_numbers(small):
+    result = dc.cluster(small, k=np.int64(2), seed=np.int64(1), min_counts=np.float64(1))
+    assert result.cut(resolution=np.float64(2)).history[0].settings["k"] == 2
+
+
+def test_dropped_cells_stay_out_when_a_results_embedding_is_clustered(study):
+    run("label r.zarr --drop 5 -o n.zarr")
+    result = dc.cluster("n.zarr", use_rep="X_daskclust")
+    assert list(result.obs["excluded"] == "dropped") == list(study["cluster"] == "5")
+    assert [step.command for step in result.history] == ["cluster", "label", "cluster"]
+
+
+def test_a_sheets_cell_type_is_never_replaced_by_old_names(small):
+    sheet = small.obs[["cell_type"]]
+    del small.obs["cell_type"]
+    named = dc.label(dc.cluster(small, obs=sheet), names={"0": "T"})
+    obs = dc.cluster(named).obs
+    assert "cell_type" not in obs and texts(obs["cell_type_original"]) == texts(sheet["cell_type"])
+
+
+def test_converting_again_keeps_one_column_of_the_authors_names(atlas):
+    atlas[:600].write_h5ad("first.h5ad")
+    atlas[600:].write_h5ad("new.h5ad")
+    dc.convert(dc.label(dc.cluster("first.h5ad"), names={"0": "T"}), "atlas.h5ad")
+    renamed = dc.label("atlas.h5ad", names={"T": "T cell"})
+    dc.convert([renamed, dc.map_to_reference("new.h5ad", reference=renamed)], "both.h5ad")
+    obs = stored("both.h5ad").obs
+    assert [key for key in obs if "original" in key] == ["cell_type_original"]
+    assert texts(obs["cell_type_original"]) == texts(atlas.obs["cell_type"])

@@ -166,3 +166,64 @@ def test_a_sample_is_not_drawn_on_a_map_that_was_made_again(study):
     dc.convert([dc.tsne(atlas, seed=1), mapped], "other.h5ad")
     assert np.isfinite(stored("same.h5ad").obsm["X_tsne"]).all()
     assert "X_tsne" not in stored("other.h5ad").obsm
+
+
+def test_a_number_that_was_given_as_a_name_means_the_cells_that_show_it(study):
+    merged = dc.label("r.zarr", names={"3": "2"})
+    both = list(study["cluster"].isin(["2", "3"]))
+    assert list(dc.label(merged, names={"2": "T"}).obs["cell_type"] == "T") == both
+    assert list(dc.label(merged, drop="2").obs["excluded"].notna()) == both
+    assert texts(dc.label(merged, names={"3": ""}).obs["cell_type"]) == texts(study["cluster"])
+
+
+def test_a_merge_by_hand_in_obs_is_kept(study):
+    result = dc.label("r.zarr", names={"0": "T"})
+    result.obs.loc[result.obs["cell_type"] == "3", "cell_type"] = "2"
+    names = dc.label(result, names={"1": "B"}).obs["cell_type"]
+    assert texts(names) == named(study["cluster"], {"0": "T", "1": "B", "3": "2"})
+
+
+def test_a_file_that_is_applied_again_keeps_every_part_of_a_subclustering(study, t_cells):
+    table = suggested("r.zarr", {"1": "T", "2": "T"})
+    spliced = dc.label(dc.label("r.zarr", names=table), sub={"T": "t.zarr"})
+    assert dc.label(spliced, names=table).obs["cell_type"].equals(spliced.obs["cell_type"])
+
+
+def test_names_that_are_replaced_or_passed_over_are_told(study):
+    dc.label("r.zarr", names={"0": "Mono"}, drop="5").write("n.zarr")
+    Path("n.csv").write_text("cluster,name\n0,B\n5,NK\n")
+    said = run("label n.zarr --names n.csv -o m.zarr")
+    assert f"Mono → B ({(study['cluster'] == '0').sum()} cells)" in said
+    assert "rows for '5' change nothing" in said
+
+
+def test_a_mapped_sample_keeps_its_own_names_and_its_numbers(study):
+    atlas = dc.label("r.zarr", names={"0": "T"})
+    mapped = dc.label(dc.map_to_reference("later.h5ad", reference=atlas), names={"1": "mine"})
+    dc.convert([atlas, mapped], "both.h5ad")
+    obs = dc.label("both.h5ad", names={"T": "T cell"}).obs
+    expected = named(mapped.labels, {"T": "T cell", "1": "mine"})
+    assert texts(obs["cell_type"][obs["source"] == "later"]) == expected
+
+
+def test_samples_mapped_before_and_after_a_rename_need_their_atlas(study):
+    stored("later.h5ad").write_h5ad("last.h5ad")
+    atlas = dc.label("r.zarr", names={"0": "T"})
+    renamed = dc.label(atlas, names={"T": "T cell"})
+    early = dc.map_to_reference("later.h5ad", reference=atlas)
+    late = dc.map_to_reference("last.h5ad", reference=renamed)
+    with pytest.raises(dc.InputError, match="Give the atlas too"):
+        dc.proportions([early, late])
+    assert "T" not in set(dc.proportions([renamed, early, late])["cell_type"])
+    by_number = dc.map_to_reference("last.h5ad", reference=renamed, labels="cluster")
+    with pytest.raises(dc.InputError, match="different columns"):
+        dc.proportions([renamed, early, by_number])
+
+
+def test_a_finer_column_of_names_does_not_turn_a_mapped_sample_away(study):
+    atlas = dc.label("r.zarr", names={"0": "T", "1": "T"})
+    mapped = dc.map_to_reference("later.h5ad", reference=atlas)
+    atlas = dc.label(atlas, names={"0": "CD4", "1": "CD8", "2": "B"}, column="fine")
+    dc.convert([atlas, mapped], "both.h5ad")
+    obs = stored("both.h5ad").obs
+    assert texts(obs["fine"][obs["source"] == "later"]) == named(mapped.labels, {"2": "B"})

@@ -41,7 +41,7 @@ def convert(data: Any, output: Path, **options: Unpack[Options]) -> None:
     with Call(data, options, output, COUNTS, locals()) as call:
         run = call.begin(needs_of(call.counts.matrix, WRITING_BYTES, WRITING_BYTES / 2))
         rows, (stored, uns) = filtered_rows(call), as_stored(call)
-        if call.keys.result and call.keys.result.has_labels:
+        if call.keys.result:
             uns[RESULT_ENTRY] = _about(call, call.keys.result, len(rows))
         if any("AnnData" in source.format for source in call.cells.sources):
             call.reporter.note(

@@ -16,7 +16,7 @@ from daskclust.results.labelling import Outcome, label_cells
 from daskclust.results.lookup import Sub
 from daskclust.results.matching import rows_within
 from daskclust.results.name_files import read_names, rows_to_drop
-from daskclust.results.names import with_present_numbers
+from daskclust.results.names import with_hand_edits
 from daskclust.results.record import Step, file_name
 from daskclust.results.result import Result, as_result
 from daskclust.results.storage import delivered
@@ -77,8 +77,14 @@ def label(
 
         types = result.column(column).categories
         edit.reporter.note(f"{column} has {len(types)} values, from {done.start}: {listing(types)}")
-        if done.cleared:
-            edit.reporter.note(f"The names of {listing(done.cleared)} were empty, and are removed.")
+        if done.replaced:
+            changes = [f"{old} → {new} ({n:,} cells)" for (old, new), n in done.replaced.items()]
+            edit.reporter.note(f"Names that were replaced: {'; '.join(changes)}")
+        if done.passed_over:
+            edit.reporter.note(
+                f"The rows for {listing(done.passed_over)} change nothing: those clusters were "
+                "dropped or split."
+            )
         if output is not None:
             edit.begin(embedding_needs(len(result)))
         return delivered(result, edit)
@@ -102,7 +108,7 @@ def _placed(atlas: Result, name: str, sub: Result) -> Sub:
             f"The subclustering {name!r} is not of this result's cells. Make it from the same "
             "inputs. If it has mapped cells too, `convert` them with the atlas, and label that."
         )
-    return Sub(name, with_present_numbers(sub), rows)
+    return Sub(name, with_hand_edits(sub), rows)
 
 
 def _with_step(
@@ -124,12 +130,14 @@ def _with_step(
         "sub": np.array(spliced, object),
     }
     earlier = left_out_of(before)
+    is_first = column not in before.record.naming and done.start == before.label_key
     step = Step.of(
         "label",
         {"names": file, "from": done.start, "column": column, "sub": spliced, "drop": done.dropped},
         {reason: cells - earlier.get(reason, 0) for reason, cells in left_out_of(result).items()},
+        started_again=done.start != column and not is_first,
         named=sum(map(bool, done.given.values())),
-        subclusters={x.name: len(x.result.labels.categories) for x in subs},
+        subclusterings={sub.name: _about(sub) for sub in subs},
     )
     borrowed = {f"{key}_original" if key == column else key for key in borrowed}
     return result.changed(
@@ -137,3 +145,14 @@ def _with_step(
         uns=result.uns | {"labelling": steps},
         record=result.record.then(step),
     )
+
+
+def _about(sub: Sub) -> dict[str, Any]:
+    """How a subclustering was made, for the methods."""
+    made = [step.settings for step in sub.result.record.history if step.command == "cluster"]
+    labels = sub.result.labels
+    return {
+        "cells": int(((sub.rows >= 0) & (labels.codes >= 0)).sum()),
+        "clusters": len(labels.categories),
+        "settings": made[-1] if made else {},
+    }

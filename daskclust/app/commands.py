@@ -335,8 +335,11 @@ def info(data: tuple[str, ...], quiet: bool, **options: Any) -> None:
     from daskclust.engine.location import Location
     from daskclust.outputs.result_file import holds_result
 
-    is_result = len(data) == 1 and holds_result(Location.of(data[0]), or_counts=False)
-    click.echo(describe(dc.read_result(data[0])) if is_result else _call("open", data, **options))
+    is_result = len(data) == 1 and holds_result(Location.of(data[0]))
+    if not is_result or not holds_result(Location.of(data[0]), or_counts=False):
+        click.echo(_call("open", data, **options))
+    if is_result:
+        click.echo(describe(dc.read_result(data[0])))
 
 
 @commands.command()

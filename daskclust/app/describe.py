@@ -1,10 +1,8 @@
 """Results in words and short tables, for the terminal."""
 
-from typing import Any
-
 import pandas as pd
 
-from daskclust.app.methods import methods_text
+from daskclust.app.methods import in_words, methods_text
 from daskclust.errors import listing
 from daskclust.inputs.cells import as_labels
 from daskclust.results.names import name_keys, names_in
@@ -53,17 +51,14 @@ def short_table(result: Result) -> pd.DataFrame | None:
     )
 
 
-def _in_words(values: dict[str, Any]) -> str:
-    texts = (" ".join(map(str, x)) if isinstance(x, list) else x for x in values.values())
-    return ", ".join(f"{name}={text}" for name, text in zip(values, texts))
-
-
 def _step_lines(number: int, step: Step) -> list[str]:
-    outcome = {name: value for name, value in step.outcome.items() if value}
-    lines = [f"{number:3}. {step.command}: {_in_words(step.settings)}"]
+    outcome = {
+        name: value for name, value in step.outcome.items() if value and name != "subclusterings"
+    }
+    lines = [f"{number:3}. {step.command}: {in_words(step.settings)}"]
     if losses := [f"{cells:,} {reason}" for reason, cells in step.left_out.items()]:
         lines.append(f"     left out: {', '.join(losses)}")
-    return lines + [f"     gave: {_in_words(outcome)}"] * bool(outcome)
+    return lines + [f"     gave: {in_words(outcome)}"] * bool(outcome)
 
 
 def _input_text(own: Input) -> str:

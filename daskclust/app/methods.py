@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from typing import Any
 
 from daskclust.analyses.qc.outliers import DEVIATIONS
 from daskclust.inputs.cells import as_labels
@@ -45,20 +46,26 @@ _CLUSTERING = {
 
 
 _LIMITS = {
-    "min_counts": "fewer than {:,g} counts",
-    "max_counts": "more than {:,g} counts",
+    "min_counts": "fewer than {:,.10g} counts",
+    "max_counts": "more than {:,.10g} counts",
     "min_genes": "fewer than {:,} detected genes",
     "max_genes": "more than {:,} detected genes",
     "max_mito": "a mitochondrial share above {:g}",
 }
 _MAPS = {"UMAP": "McInnes 2018", "t-SNE": "Poličar 2024"}
 _FIRST_RELEASE = "0.1.0"
+_OF_A_SUB = ("where", "method", "k", "resolution", "genes", "batch", "exclude_genes", "use_rep")
 MOST_MERGES = 10  # that are listed
 
 
 def _listed(items: Iterable[object], last: str = "and") -> str:
     *others, final = map(str, items)
     return f"{', '.join(others)} {last} {final}" if others else final
+
+
+def in_words(values: dict[str, Any]) -> str:
+    texts = (" ".join(map(str, x)) if isinstance(x, list) else x for x in values.values())
+    return ", ".join(f"{name}={text}" for name, text in zip(values, texts))
 
 
 def _selection(step: Step) -> Iterator[str]:
@@ -162,19 +169,29 @@ def _split(step: Step) -> Iterator[str]:
     )
 
 
+def _subclustering(name: str, about: dict[str, Any]) -> str:
+    if not about:  # formats 1 and 2 kept only its name
+        return f"The cells of {name} were clustered again."
+    settings = {key: about["settings"][key] for key in _OF_A_SUB if key in about["settings"]}
+    settings = {key: x for key, x in settings.items() if (key, x) != ("resolution", 1)}
+    return (
+        f"{about['cells']:,} cells were clustered again ({in_words(settings)}), into "
+        f"{about['clusters']} subclusters of {name}."
+    )
+
+
 def _label(step: Step) -> Iterator[str]:
-    for given in step.settings.get("sub", ()):
-        name = given.partition("=")[0]
-        count = step.outcome.get("subclusters", {}).get(name)
-        yield (
-            f"The cells of {name} were clustered again"
-            + f", into {count} subclusters" * bool(count)
-            + "."
-        )
+    settings = step.settings
+    if step.outcome.get("started_again"):
+        yield f"The names in {settings['column']} were taken from {settings['from']}."
+    for name in (given.partition("=")[0] for given in settings.get("sub", ())):
+        yield _subclustering(name, step.outcome.get("subclusterings", {}).get(name, {}))
     if cells := sum(step.left_out.values()):
-        groups = step.settings.get("drop")
+        groups = settings.get("drop")
         which = f"cluster{'s' * (len(groups) > 1)} {_listed(groups)}" if groups else "subclusters"
-        yield f"The {cells:,} cells of {which} were dropped."
+        reasons = [reason.partition(": ")[2] for reason in step.left_out if ": " in reason]
+        why = f" ({', '.join(reasons)})" if reasons else ""
+        yield f"The {cells:,} cells of {which} were dropped{why}."
 
 
 def _convert(step: Step) -> Iterator[str]:
@@ -194,6 +211,8 @@ _SENTENCES = {
 
 
 def _outcome(result: Result) -> Iterator[str]:
+    if (removed := sum(own.cells for own in result.record.inputs) - len(result)) > 0:
+        yield f"{removed:,} cells were then removed outside daskclust."
     yield f"This gave {result!r}."
     if not (keys := name_keys(result)) or not result.has_labels:
         return
@@ -205,10 +224,12 @@ def _outcome(result: Result) -> Iterator[str]:
         more = f"; and {len(merges) - MOST_MERGES} more" * (len(merges) > MOST_MERGES)
         listed = "; ".join(merges[:MOST_MERGES])
         yield f"Clusters that were given one name were merged: {listed}{more}."
-    types = [x for x in as_labels(result.column(keys[-1])).categories if x != NO_MATCH]
-    unnamed = sum(not is_name(name, result.record.naming[keys[-1]]) for name in types)
-    rest = f", {unnamed} of them without a name" * bool(unnamed)
-    yield f"After naming there were {len(types)} cell types{rest}."
+    for key in keys:
+        types = [x for x in as_labels(result.column(key)).categories if x != NO_MATCH]
+        unnamed = sum(not is_name(name, result.record.naming[key]) for name in types)
+        rest = f", {unnamed} of them without a name" * bool(unnamed)
+        column = f" in {key}" * (len(keys) > 1)
+        yield f"After naming there were {len(types)} cell types{column}{rest}."
 
 
 def _steps(history: list[Step]) -> list[Step]:
@@ -223,9 +244,18 @@ def _steps(history: list[Step]) -> list[Step]:
         if same:
             left_out = Counter(steps[same[0]].left_out) + Counter(step.left_out)
             steps[same[0]] = replace(steps[same[0]], left_out=dict(left_out))
-        else:
-            steps.append(step)
+            continue
+        if step.outcome.get("started_again"):
+            steps = [_without_names(earlier, step.settings["column"]) for earlier in steps]
+        steps.append(step)
     return steps
+
+
+def _without_names(step: Step, column: str) -> Step:
+    """What holds of a step when the names in this column have been discarded: its drops."""
+    if step.command != "label" or step.settings["column"] != column:
+        return step
+    return replace(step, settings=step.settings | {"sub": []}, outcome={})
 
 
 def methods_text(result: Result, map_caption: str | None = None) -> str:
@@ -245,7 +275,7 @@ def methods_text(result: Result, map_caption: str | None = None) -> str:
     )
     if cited := _MAPS.get(kind := map_caption.partition(".")[0]):
         said.append(
-            f"A {kind} ({cited}) was fitted to a sample of every cluster, and other cells "
+            f"A {kind} ({cited}) was fitted to a sample of each cluster shown, and other cells "
             "placed among their nearest."
         )
     return " ".join(said)

@@ -14,11 +14,13 @@ from daskclust.errors import InputError
 from daskclust.given import free_name
 from daskclust.inputs.cells import as_labels
 from daskclust.inputs.marks import STORE_ENTRY
+from daskclust.inputs.source import Source
 from daskclust.inputs.stacked import Stacked
 from daskclust.outputs.csr_writer import CsrWriter
 from daskclust.outputs.writer import Contents, write_anndata
-from daskclust.results.keys import Rows, at_rows
-from daskclust.results.names import without_unused
+from daskclust.results.keys import Rows, at_rows, own_results
+from daskclust.results.names import name_keys, overlaid, without_unused
+from daskclust.results.table import INTERNAL, LEVELS
 from daskclust.version import __version__
 
 STORE_FORMAT_VERSION = 3  # 1 had uint16 values and indices; 3 has every chunk. All are AnnData.
@@ -56,36 +58,66 @@ def obs_columns(call: Call, rows: Rows, streamed: bool = True) -> Iterator[tuple
 
     Those that are held have only these rows; a `streamed` one has all.
     """
-    keys, taken = call.keys, set(call.keys.columns)
-    for key in keys.columns:
+    keys, originals = call.keys, _originals(call)
+    for key in dict.fromkeys([*keys.columns, *originals]):
         try:
-            if streamed and (text := _long_text(call, key)):
+            if streamed and key not in originals and (text := _long_text(call, key)):
                 yield key, text
                 continue
-            columns = {key: keys.values(key)}
-            if (own := _hidden_column(call, key, columns[key])) is not None:
-                taken.add(name := free_name(key, taken))
-                columns[name] = own
+            column = originals[key] if key in originals else keys.values(key)
         except InputError as error:
             call.reporter.note(f"obs[{key!r}] is not copied. {error}")
             continue
-        for name, column in columns.items():
-            values = at_rows(column.array, rows)
-            # scanpy fails on a group without cells.
-            is_labels = isinstance(values, pd.Categorical)
-            yield name, Held(without_unused(values) if is_labels else values)
+        values = at_rows(column.array, rows)
+        # scanpy fails on a group without cells.
+        is_labels = isinstance(values, pd.Categorical)
+        yield key, Held(without_unused(values) if is_labels else values)
+
+
+def _originals(call: Call) -> dict[str, pd.Series]:
+    """The inputs' hidden columns. A new sample's joins the one that a converted atlas has."""
+    keys, found = call.keys, dict[str, pd.Series]()
+    superseded = [_superseded(call, source) for source in call.cells.sources]
+    for key in call.cells.columns:
+        if key == call.cells.source_column or not keys.hides_the_inputs(key):
+            continue
+        try:
+            own = _hidden_column(call, key, [key in columns for columns in superseded])
+        except InputError as error:
+            call.reporter.note(f"The input's own obs[{key!r}] is not copied. {error}")
+            continue
+        if own is None:
+            continue
+        name = f"{key}_original"
+        kept = keys.values(name) if name in keys.columns else None
+        if kept is not None and not (kept.notna() & own.notna()).any():
+            found[name] = pd.Series(overlaid(as_labels(kept), as_labels(own), own.notna().values))
+        else:
+            found[free_name(key, [*keys.columns, *found])] = own
+    return found
 
 
 def _long_text(call: Call, key: str) -> PerCell | None:
     return None if call.keys.hides_the_inputs(key) else call.cells.long_text(key)
 
 
-def _hidden_column(call: Call, key: str, shown: pd.Series) -> pd.Series | None:
-    """The input's own column of this name, if it has values that the shown one lacks."""
-    is_both = call.keys.hides_the_inputs(key) and key in call.cells.columns
-    if not is_both or key == call.cells.source_column:
-        return None
-    own = call.cells.column(key)
+def _superseded(call: Call, source: Source) -> list[str]:
+    """A converted atlas's clusters and names, if one of the results continues its history."""
+    for atlas in own_results([source], STORE_ENTRY) if call.keys.given else ():
+        steps = atlas.history
+        for later in (match.result.history for match in call.keys.matches):
+            # A new clustering does not replace the old one, which may be all that is left of it.
+            is_afresh = any(step.command == "cluster" for step in later[len(steps) :])
+            if later[: len(steps)] == steps and not is_afresh:
+                return [*LEVELS, *INTERNAL, "cluster_confidence", *name_keys(atlas)]
+    return []
+
+
+def _hidden_column(call: Call, key: str, superseded: list[bool]) -> pd.Series | None:
+    """The inputs' own column of this name, if it has values that the shown one lacks."""
+    own, shown = call.cells.column(key), call.keys.values(key)
+    if any(superseded):
+        own = own.mask(np.repeat(superseded, call.cells.names.sizes))
     has = own.notna().to_numpy()
     if own.dtype.kind in "iufb" and shown.dtype.kind in "iufb":
         same = np.array_equal(*(x.to_numpy(float, na_value=np.nan)[has] for x in (own, shown)))

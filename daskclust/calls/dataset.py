@@ -9,9 +9,7 @@ import pandas as pd
 from daskclust.analyses.needs import needs_of
 from daskclust.analyses.survey import Filter
 from daskclust.calls.call import Call, Opened
-from daskclust.calls.measuring import (
-    filtered_rows,
-)
+from daskclust.calls.measuring import filtered_rows
 from daskclust.calls.options import Options
 from daskclust.engine.percell import read_rows
 from daskclust.engine.plan import local_plan
@@ -24,11 +22,10 @@ from daskclust.inputs.memory import DaskMatrix
 from daskclust.inputs.source import Source
 from daskclust.inputs.stacked import Stacked
 from daskclust.results.keys import Rows, at_rows
+from daskclust.results.record import MOST_LISTED
 
 if TYPE_CHECKING:
     import dask.array
-
-MOST_LISTED = 5
 
 
 class _Keeping:
@@ -51,12 +48,13 @@ class Dataset(Opened):
         super().__init__(data, options)
         self._call = Call(data, {"quiet": True, **options})
         self._counts = self._call.counts
+        self._is_plain = self._call.settings.filter == Filter() and not self._call.keys.given
 
     @cached_property
     def _readable(self) -> tuple[Stacked, Rows, object]:
         call, matrix = self._call, self._counts.matrix
         in_place = all(isinstance(m.matrix, RowMatrix | DaskMatrix) for m in matrix.members)
-        if in_place and call.settings.filter == Filter() and not call.keys.given:
+        if in_place and self._is_plain:
             return matrix, call.rows, None
         with call:
             call.begin(needs_of(matrix))
@@ -64,8 +62,7 @@ class Dataset(Opened):
 
     @property
     def _rows(self) -> Rows:
-        is_plain = self._call.settings.filter == Filter() and not self._call.keys.given
-        return self._call.rows if is_plain else self._readable[1]
+        return self._call.rows if self._is_plain else self._readable[1]
 
     @property
     def shape(self) -> tuple[int, int]:

@@ -64,6 +64,8 @@ def add_map(edit: Edit, name: str, fit: Callable[..., Placer], settings: dict[st
         positions = Held(gather_rows(run, "Placing cells", positions, range(len(result))))
 
     command = name.removeprefix("X_")
+    if where is not None and name in result.obsm:
+        edit.reporter.note(f"{name} now has only the cells of --where; without it, all are drawn.")
     chosen = {"where": described(where, result.columns.__contains__), "seed": run.seed}
     spaces = result.record.spaces | {name: digest(placer.positions)}
     result = result.changed(

@@ -155,7 +155,7 @@ def make_result(
         "parameters": {
             name: " ".join(value) if isinstance(value, tuple | list) else value
             for name, value in (parameters | uns.pop("parameters", {})).items()
-            if value not in (None, "", (), [])
+            if value is not None and np.size(value) and str(value)
         },
     }
     left_out = dict(zip(REASONS, surveyed.reasons)) | step.left_out

@@ -59,5 +59,5 @@ def _parts(value: Any) -> Any:
         return value.func, value.args, value.keywords
     if isinstance(value, FunctionType):
         enclosed = [cell.cell_contents for cell in value.__closure__ or ()]
-        return value.__module__, value.__qualname__, enclosed
+        return value.__module__, value.__qualname__, enclosed, value.__defaults__
     return pickle.dumps(value)

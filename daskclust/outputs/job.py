@@ -23,7 +23,7 @@ from daskclust.errors import InputError
 from daskclust.given import Path
 from daskclust.outputs.kinds import RESULT, Kind
 from daskclust.outputs.output import Output
-from daskclust.outputs.result_file import identity_of, require_identity
+from daskclust.outputs.result_file import holds_result, identity_of, require_identity
 from daskclust.outputs.spreadsheet import write_table
 from daskclust.version import __version__
 
@@ -79,7 +79,8 @@ class Job:
         if self.output is None:
             return
         own = self.output.location
-        if but and self.output.kind == RESULT and own.holds(but) and but.holds(own):
+        is_in_place = but and self.output.kind == RESULT and own.holds(but) and but.holds(own)
+        if is_in_place and holds_result(own, or_counts=False):
             files = [file for file in files if not (own.holds(file) and file.holds(own))]
             identity = identity_of(own)
             self.output = replace(self.output, replaces_its_source=True)

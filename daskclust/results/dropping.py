@@ -72,13 +72,14 @@ def with_fates(before: ResultTable, after: R, cause: str) -> R:
     """Names files and references that were made before can then still be followed."""
     fates, retired = dict(after.record.fates), dict(after.record.retired)
     hashes = cell_hashes(before), cell_hashes(after)
-    for key in before.label_key, *name_keys(before):
+    shown = before.label_key, *name_keys(before)
+    for key in dict.fromkeys([*shown, *(x for x in LEVELS if x in before.columns)]):
         old, new = as_labels(before.column(key)), as_labels(after.column(key))
         now = dict(zip(new.categories, identities(after, new, hashes[1])))
         groups = zip(old.categories, identities(before, old, hashes[0]), values_in(old, new))
         for group, identity, became in groups:
             if identity and identity not in now.values():
                 fates[identity] = Fate(cause, [now[other] for other in became])
-            if group not in now:
+            if key in shown and group not in now:
                 retired[group] = cause
     return after.changed(record=replace(after.record, fates=fates, retired=retired))

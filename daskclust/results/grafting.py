@@ -12,6 +12,7 @@ from daskclust.results.names import (
     name_keys,
     overlaid,
     values_in,
+    with_hand_edits,
     with_present_numbers,
     without_unused,
 )
@@ -22,7 +23,7 @@ from daskclust.results.result import Result
 def graft(atlas: Result, sub: Result, centroids: np.ndarray) -> Result:
     """The two have the same rows. `centroids` are of the new leaves, in the atlas's embedding,
     which stays as it is, and so the maps do too. The evidence lacks the new leaves' genes."""
-    atlas, chosen = with_present_numbers(atlas), sub.labels.codes >= 0
+    atlas, chosen = with_hand_edits(atlas), sub.labels.codes >= 0
     used = [
         *atlas.record.retired,
         *(x for key in name_keys(atlas) for x in _labels(atlas, key).categories),

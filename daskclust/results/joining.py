@@ -15,7 +15,7 @@ from daskclust.given import free_name
 from daskclust.inputs.cells import Cells, as_labels
 from daskclust.inputs.reasons import NOT_SELECTED, REASONS
 from daskclust.outputs.result_file import EMBEDDING
-from daskclust.results.mapped import in_atlas_terms
+from daskclust.results.mapped import in_atlas_terms, require_same_labels
 from daskclust.results.matching import Match
 from daskclust.results.names import name_keys, overlaid
 from daskclust.results.rearranging import Rearranged, gathered, taken
@@ -35,6 +35,8 @@ def join_results(matches: list[Match], cells: Cells) -> Result:
     for other in others:
         _require_one_clustering(lead, other)
     mapped = [other for other in others if _is_mapped_beside(lead, other)]
+    samples = [x.result for x in (lead, *others) if "cluster" not in x.result.columns]
+    require_same_labels([sample for sample in samples if sample.has_labels], bool(mapped))
     matches = [lead, *(_in_terms_of(lead.result, x) if x in mapped else x for x in others)]
 
     columns = _columns(matches, cells)

@@ -15,11 +15,12 @@ from daskclust.results.dropping import without_cells
 from daskclust.results.lookup import Grouping, Lookup, Meaning, Sub, groupings_of, was_given
 from daskclust.results.name_files import Row
 from daskclust.results.names import (
+    is_name,
     name_keys,
     overlaid,
     shown_key,
     values_in,
-    with_present_numbers,
+    with_hand_edits,
     without_unused,
 )
 from daskclust.results.record import Naming
@@ -32,14 +33,15 @@ class Outcome:
     result: Result
     start: str  # the column that it started from
     given: dict[str, str]  # each group that had a row, and its name
-    cleared: list[str]
     dropped: list[str]
+    replaced: dict[tuple[str, str], int]  # cells, by their old name and their new one
+    passed_over: list[str]  # groups that had a row, and are gone
 
 
 def label_cells(
     atlas: Result, rows: list[Row], subs: list[Sub], from_: str | None, column: str
 ) -> Outcome:
-    atlas = with_present_numbers(atlas)
+    atlas = with_hand_edits(atlas)
     shown, others = _groupings(atlas, from_, column)
     parts = [groupings_of(x.result, [x.result.label_key, shown_key(x.result)], x) for x in subs]
     meanings = Lookup(atlas, shown, others, [x for own in parts for x in own]).meanings(rows)
@@ -50,7 +52,7 @@ def label_cells(
     names, naming = _starting_point(atlas, start)
     present = _Present(names)
     of_atlas = [meaning for meaning in staying if meaning.grouping.sub is None]
-    cleared = [meaning for meaning in of_atlas if _is_cleared(meaning, present)]
+    cleared = [meaning for meaning in of_atlas if _is_cleared(meaning, present, naming)]
     named = [x for x in of_atlas if x.row.name and _is_renamed(atlas, x, present)]
     named_parts = [x for x in staying if x.grouping.sub and x.row.name]
 
@@ -64,16 +66,29 @@ def label_cells(
     numbers = [x.row.name for x in (*named, *named_parts) if x.row.name.isdigit()]
     naming = replace(naming, numbers=sorted({*naming.numbers, *numbers}))
     names = _in_order(names, atlas, naming)
-    result = _with_names(atlas, column, names, naming, shown[0] if subs else None)
+    result = _with_names(atlas, column, names, naming)
+    result = _with_subdivided(result, shown[0], subs)
     if (reasons := _reasons(atlas, dropping, subs)).notna().any():
         result = without_cells(result, reasons)
+    understood = {meaning.row for meaning in meanings}
     return Outcome(
         result,
         start,
         given={meaning.group: meaning.row.name for meaning in staying},
-        cleared=[meaning.group for meaning in cleared],
         dropped=[meaning.group for meaning in dropping],
+        replaced=_replaced(atlas, column, names),
+        passed_over=[row.cluster for row in rows if row.name and row not in understood],
     )
+
+
+def _replaced(atlas: Result, column: str, names: pd.Categorical) -> dict[tuple[str, str], int]:
+    if column not in name_keys(atlas):
+        return {}
+    before, naming = as_labels(atlas.column(column)), atlas.record.naming[column]
+    was_named = before.isin([name for name in before.categories if is_name(name, naming)])
+    changed = was_named & (before.set_categories(names.categories).codes != names.codes)
+    pairs = pd.DataFrame({"old": before[changed], "new": names[changed]})
+    return pairs.groupby(["old", "new"], observed=True).size().to_dict()
 
 
 def _groupings(
@@ -122,23 +137,24 @@ class _Present:
         return self._found[grouping][meaning.code]
 
 
-def _is_cleared(meaning: Meaning, present: _Present) -> bool:
+def _is_cleared(meaning: Meaning, present: _Present, naming: Naming) -> bool:
     """A group that has several names shows none in a names file, and so loses none."""
     is_cluster = meaning.grouping.key in (*LEVELS, "mapped_label")
     if not meaning.row.clears or not is_cluster:
         return False
     names = present(meaning)
-    return len(names) == 1 and names != [meaning.group] and not names[0].isdigit()
+    return len(names) == 1 and names != [meaning.group] and is_name(names[0], naming)
 
 
 def _is_renamed(atlas: Result, meaning: Meaning, present: _Present) -> bool:
     names, row = present(meaning), meaning.row
-    if len(names) < 2 or not atlas.record.subdivided:
+    subdivided = atlas.record.subdivided
+    if not subdivided or meaning.grouping.identities[meaning.code] not in subdivided:
         return names != [row.name]
-    if meaning.grouping.identities[meaning.code] not in atlas.record.subdivided:
-        return True
     if (row.tag or row.cells) and was_given(atlas, meaning.group, row.name):
         return False
+    if len(names) < 2:
+        return names != [row.name]
     raise InputError(
         f"The cluster {meaning.group!r} was subdivided, which one name would undo. Leave its name "
         "empty, name its parts, or start again with --from cluster."
@@ -168,7 +184,11 @@ def _names_by_cell(meanings: list[Meaning], atlas: Result) -> pd.Categorical:
         own = table[grouping.codes(len(atlas))]
         if (twice := (codes >= 0) & (own >= 0) & (codes != own)).any():
             both = distinct[[codes[twice][0], own[twice][0]]]
-            raise InputError(f"Some cells are given two names, {listing(both)}. Keep one.")
+            groups = listing(x.row.cluster for x in meanings if x.row.name in both)
+            raise InputError(
+                f"Some cells are given two names, {listing(both)}, by the rows for {groups}. "
+                "Keep one."
+            )
         np.maximum(codes, own, out=codes)
     return pd.Categorical.from_codes(codes, pd.Index(distinct, dtype=object), validate=False)
 
@@ -215,28 +235,30 @@ def _in_order(names: pd.Categorical, atlas: Result, naming: Naming) -> pd.Catego
     return names.reorder_categories(names.categories[np.argsort(first[:-1], kind="stable")])
 
 
-def _with_names(
-    atlas: Result, column: str, names: pd.Categorical, naming: Naming, spliced: Grouping | None
-) -> Result:
+def _with_names(atlas: Result, column: str, names: pd.Categorical, naming: Naming) -> Result:
     columns, record = dict(atlas.columns), atlas.record
-    renamed, subdivided = set(record.renamed), set(record.subdivided)
+    renamed, sheets = set(record.renamed), record.obs
     if column in name_keys(atlas):
         before = as_labels(atlas.column(column))
         after = values_in(before, names)
         renamed |= {name for name, now in zip(before.categories, after) if now != [name]}
     elif column in columns:  # an author's
-        columns[free_name(column, columns)] = columns[column]
-    if spliced:
-        parts = values_in(spliced.labels, names)
-        subdivided |= {own for own, now in zip(spliced.identities, parts) if len(now) > 1}
+        kept_as = free_name(column, columns)
+        columns[kept_as] = columns[column]
+        sheets = [kept_as if key == column else key for key in sheets]
     earlier = {key: own for key, own in record.naming.items() if key != column}
-    record = replace(
-        record,
-        naming=earlier | {column: naming},
-        renamed=sorted(renamed),
-        subdivided=sorted(subdivided),
-    )
+    record = replace(record, naming=earlier | {column: naming}, renamed=sorted(renamed), obs=sheets)
     return atlas.changed(stored=columns | {column: Held(names)}, record=record)
+
+
+def _with_subdivided(atlas: Result, clusters: Grouping, subs: list[Sub]) -> Result:
+    """A names file that was written before must not take these clusters' parts back."""
+    subdivided = set(atlas.record.subdivided)
+    for sub in subs:
+        rows = sub.rows[(sub.rows >= 0) & (sub.result.labels.codes >= 0)]
+        codes = pd.unique(clusters.labels.codes[rows])
+        subdivided |= {clusters.identities[code] for code in codes if code >= 0}
+    return atlas.changed(record=replace(atlas.record, subdivided=sorted(subdivided)))
 
 
 def _reasons(atlas: Result, dropping: list[Meaning], subs: list[Sub]) -> pd.Categorical:

@@ -12,7 +12,7 @@ from daskclust.errors import InputError, require_at_least, require_positive
 from daskclust.maths.evidence import Evidence
 from daskclust.maths.hierarchy import Tree, margins
 from daskclust.outputs.result_file import EMBEDDING, MEMBERSHIPS, TSNE
-from daskclust.results.names import with_numbers_set_apart, with_present_numbers
+from daskclust.results.names import with_hand_edits, with_numbers_set_apart, with_present_numbers
 from daskclust.results.record import Step
 from daskclust.results.table import ResultTable
 
@@ -100,7 +100,8 @@ def cut_again(result: R, k: int | None, resolution: float) -> R:
     check_level(k, resolution)
     tree = result.tree
     count = tree.count_for(k, resolution)
-    result = with_present_numbers(with_numbers_set_apart(cut_at(result, count)))
+    result = with_numbers_set_apart(with_hand_edits(result))
+    result = with_present_numbers(cut_at(result, count))
     is_natural = count == tree.natural_count and not result.record.retired
     result = without_what_clusters_shaped(result, memberships=not is_natural)
     level = {"resolution": resolution} | ({"k": k} if k else {})

@@ -12,7 +12,7 @@ from daskclust.errors import InputError, unknown
 from daskclust.inputs.cells import as_labels
 from daskclust.results.identity import cell_hashes, identities, identity_in
 from daskclust.results.name_files import Row
-from daskclust.results.names import name_keys
+from daskclust.results.names import is_name, name_keys
 from daskclust.results.record import SPLIT
 from daskclust.results.table import LEVELS, ResultTable
 
@@ -143,7 +143,7 @@ class Lookup:
             return self._with_cells(row, fate.successors[0]) if fate.successors else None
         raise InputError(
             f"The names were made for another clustering: their cluster {row.cluster!r} is not "
-            f"one of this result's. {_MAKE_AGAIN}"
+            f"one of this result's, or has lost cells outside daskclust. {_MAKE_AGAIN}"
         )
 
     def _by_sizes(self, rows: list[Row]) -> list[Meaning]:
@@ -179,16 +179,18 @@ class Lookup:
         for grouping in self._subs:
             if grouping.sub and numbers <= set(grouping.labels.categories):
                 raise InputError(
-                    f"The names' cluster {min(numbers)!r} may be the atlas's or that of the "
+                    f"The cluster {min(numbers)!r} may be the atlas's or that of the "
                     f"subclustering {grouping.sub.name!r}. For the subclustering's, write "
-                    f"{grouping.sub.name}.{min(numbers)}; for the atlas's, give the names in a "
-                    "command of their own, without --sub."
+                    f"{grouping.sub.name}.{min(numbers)}; for the atlas's, use a "
+                    "command of its own, without --sub."
                 )
 
     def _as_typed(self, row: Row) -> Meaning | None:
         for group in dict.fromkeys([row.cluster, _whole(row.cluster)]):
-            # A number is a cluster's, and a word is a name before it is a mapped label.
-            order = [*self._subs, *(self._shown if group.isdigit() else self._shown[::-1])]
+            # A number is a cluster's, unless it was given as a name. A name comes before a label.
+            namings = (self._atlas.record.naming.get(own.key) for own in self._shown)
+            is_given = any(naming and is_name(group, naming) for naming in namings)
+            order = [*self._subs, *(self._shown[::-1] if is_given else self._shown)]
             found = [Meaning(row, x, x.spelled.get_loc(group)) for x in order if group in x.spelled]
             if found:
                 self._require_one_level(found)

@@ -10,7 +10,7 @@ from daskclust.inputs.cells import as_labels
 from daskclust.inputs.reasons import DROPPED
 from daskclust.outputs.result_file import EMBEDDING, NO_MATCH
 from daskclust.results.identity import cell_hashes, identities
-from daskclust.results.names import name_keys, values_in
+from daskclust.results.names import name_keys, overlaid, values_in
 from daskclust.results.table import LEVELS, ResultTable
 
 _MAP_AGAIN = "Give the result that it was mapped to, or make the reference and map it again."
@@ -69,12 +69,15 @@ class _Groups:
 def _by_identity(
     atlas: ResultTable, mapped: ResultTable, used: list[str], column: str
 ) -> dict[str, str | None]:
+    """A label that is divided only in a second, finer column of names is left out."""
     key, known = mapped.uns["parameters"]["labels"], mapped.record.reference or {}
     keys = [key] if key in LEVELS else [x for x in LEVELS if x in atlas.columns] + name_keys(atlas)
     groups, found = _Groups(atlas, keys, column), dict[str, str | None]()
     for label in used:
         if (values := groups.values_of(*known.get(label, [""]))) is None and key in LEVELS:
             raise InputError(_OTHER_CLUSTERING)
+        if values and len(values) > 1 and key not in (*LEVELS, column):
+            continue
         if values is None or len(values) > 1:
             now = f": its cells are now {listing(sorted(values), 3)}" if values else ""
             raise InputError(
@@ -121,11 +124,37 @@ def in_atlas_terms(atlas: ResultTable, mapped: ResultTable) -> dict[str, pd.Cate
     counted = np.bincount(labels.codes[labels.codes >= 0], minlength=len(labels.categories))
     used = [label for label in labels.categories[counted > 0] if label != NO_MATCH]
     translate = _by_identity if mapped.record.reference else _by_name
-    found = {}
+    found, coarsest = {}, translate(atlas, mapped, used, key) | {NO_MATCH: NO_MATCH}
     for column in dict.fromkeys([key, *name_keys(atlas)]):
-        names = translate(atlas, mapped, used, column) | {NO_MATCH: NO_MATCH}
+        names = coarsest | translate(atlas, mapped, used, column)
         lookup = as_labels([names.get(label) for label in labels.categories])
         found[column] = lookup.take(labels.codes, allow_fill=True)
     dropped = pd.isna(found[key]) & pd.notna(labels)
     reasons = pd.Categorical.from_codes(np.where(dropped, 0, -1), [DROPPED])
-    return found | {"mapped_label": found[key], "excluded": reasons}
+    found |= {"mapped_label": found[key], "excluded": reasons}
+    for column in found.keys() & name_keys(mapped):
+        own = as_labels(mapped.column(column))
+        is_named = own.codes != labels.set_categories(own.categories).codes
+        found[column] = overlaid(found[column], own, is_named & ~dropped)
+    return found
+
+
+def require_same_labels(samples: list[ResultTable], beside_atlas: bool) -> None:
+    """Mapped samples can be counted together only if a label means one thing in all of them."""
+    parameters = [sample.uns["parameters"] for sample in samples]
+    keys = {own.get("labels") for own in parameters}
+    if beside_atlas and len(keys) > 1:
+        raise InputError(
+            f"The samples were mapped to different columns of the atlas, {listing(sorted(keys))}. "
+            "Map them with one reference."
+        )
+    is_one_atlas = len({own.get("reference_space") for own in parameters}) == 1
+    if beside_atlas or not (is_one_atlas or keys & set(LEVELS)):
+        return
+    references = [sample.record.reference or {} for sample in samples]
+    pairs = {(label, own[0]) for reference in references for label, own in reference.items()}
+    if any(len(set(side)) < len(pairs) for side in zip(*pairs)):
+        raise InputError(
+            "The samples were mapped when the atlas had different names or clusters, so their "
+            "labels do not agree. Give the atlas too, or map them with one reference."
+        )

@@ -159,13 +159,12 @@ def _pair(results: list[Result], inputs: list[Input]) -> list[Pairs]:
             for number, part in enumerate(results[owner].record.inputs)
             if number not in pairs[owner].values()
         ]
-        free = unknown
-        if len(parts) != len(free):
+        if len(parts) != len(unknown):
             return False
-        by_name = {inputs[number].name: number for number in free}
-        if by_name.keys() == {name for _, _, name in parts}:
-            free = [by_name[name] for _, _, name in parts]
-        for number, (owner, part, _) in zip(free, parts):
+        by_name = {inputs[number].name: number for number in unknown}
+        names = [name for _, _, name in parts]
+        numbers = [by_name[name] for name in names] if by_name.keys() == set(names) else unknown
+        for number, (owner, part, _) in zip(numbers, parts):
             pairs[owner][number] = part
         return True
 

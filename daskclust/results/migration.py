@@ -78,9 +78,8 @@ def _naming(result: ResultTable) -> dict[str, Naming]:
         if step["from"] not in (*LEVELS, *naming) and step["from"] in result.columns:
             numbers += filter(str.isdigit, as_labels(result.column(step["from"])).categories)
         naming.pop(step["column"], None)
-        naming[step["column"]] = Naming(
-            step["from"] if step["from"] in LEVELS else start.level, numbers
-        )
+        level = step["from"] if step["from"] in LEVELS else start.level
+        naming[step["column"]] = Naming(level, numbers, may_be_stale=True)
     return naming
 
 

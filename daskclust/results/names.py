@@ -69,16 +69,37 @@ def without_unused(labels: pd.Categorical) -> pd.Categorical:
     return labels if used.all() else labels.set_categories(labels.categories[used])
 
 
-def with_present_numbers(result: R) -> R:
+def _misnumbered(result: ResultTable, key: str) -> np.ndarray:
+    """The cells that show a number which is not a name, nor their own cluster's."""
+    naming, names = result.record.naming[key], as_labels(result.column(key))
+    unnamed = names.isin([x for x in names.categories if not is_name(x, naming)])
+    if not unnamed.any() or naming.level not in result.columns:
+        return np.zeros(len(result), bool)
+    numbers = as_labels(result.column(naming.level))
+    is_other = numbers.set_categories(names.categories).codes != names.codes
+    return np.asarray(unnamed & is_other & (numbers.codes >= 0))
+
+
+def with_present_numbers(result: R, keys: list[str] | None = None) -> R:
     """Cells without a name get the number that their cluster has now."""
-    columns = dict(result.columns)
+    columns, naming = dict(result.columns), dict(result.record.naming)
+    for key in name_keys(result) if keys is None else keys:
+        if (stale := _misnumbered(result, key)).any():
+            names, numbers = (as_labels(result.column(x)) for x in (key, naming[key].level))
+            columns[key] = Held(without_unused(overlaid(names, numbers, stale)))
+        naming[key] = replace(naming[key], may_be_stale=False)
+    return result.changed(stored=columns, record=replace(result.record, naming=naming))
+
+
+def with_hand_edits(result: R) -> R:
+    """A number that a user wrote into a column of names, to merge clusters, is a name too."""
+    older = [key for key in name_keys(result) if result.record.naming[key].may_be_stale]
+    result = with_present_numbers(result, older)
+    naming = dict(result.record.naming)
     for key in name_keys(result):
-        naming, names = result.record.naming[key], as_labels(result.column(key))
-        unnamed = names.isin([x for x in names.categories if not is_name(x, naming)])
-        if unnamed.any() and naming.level in columns:
-            numbers = as_labels(result.column(naming.level))
-            columns[key] = Held(without_unused(overlaid(names, numbers, unnamed)))
-    return result.changed(stored=columns)
+        written = as_labels(result.column(key))[_misnumbered(result, key)].unique()
+        naming[key] = replace(naming[key], numbers=sorted({*naming[key].numbers, *written}))
+    return result.changed(record=replace(result.record, naming=naming))
 
 
 def with_numbers_set_apart(result: R) -> R:

@@ -1,7 +1,7 @@
 """A result given in place of the input stands for the inputs that made it."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NoReturn
 
 import numpy as np
@@ -12,10 +12,11 @@ from daskclust.given import as_list
 from daskclust.inputs.formats.detect import open_sources
 from daskclust.inputs.layers import NoCountsError
 from daskclust.inputs.marks import RESULT_ENTRY
+from daskclust.inputs.names import source_names
 from daskclust.inputs.source import ReadOptions, Source
 from daskclust.outputs.output import rescue
 from daskclust.outputs.result_file import holds_result
-from daskclust.results.record import Input
+from daskclust.results.record import Input, input_of
 from daskclust.results.result import Result, read_result
 
 
@@ -82,14 +83,20 @@ def open_data(
     data: Any, options: ReadOptions, embedding: str | None = None
 ) -> tuple[list[Source], list[Result]]:
     """The inputs, and the results that stood for some. A result that has this `embedding` is an
-    input itself."""
+    input too."""
     given: list[Source | Result] = []
+    own_inputs: list[Result] = []
     for item in as_list(data):
         if isinstance(item, str | os.PathLike):
             rescue(Location.of(item))
         for source in [item] if isinstance(item, Result) else open_sources(item, options):
-            if isinstance(source, Source) and _is_result(source, embedding):
-                source = read_result(str(source.location))
+            if isinstance(source, Source) and RESULT_ENTRY in source.entries and not source.layers:
+                result = read_result(str(source.location))
+                if embedding in source.embeddings:
+                    own = input_of(source, source_names([str(source.location)])[0])
+                    own_inputs.append(result.changed(record=replace(result.record, inputs=[own])))
+                else:
+                    source = result
             given.append(source)
     sources = list[Source]()
     for item in given:
@@ -98,13 +105,7 @@ def open_data(
         else:
             typed = [other for other in given if isinstance(other, Source)]
             sources += _inputs(item, options, [*sources, *typed], len(given) == 1)
-    return sources, [item for item in given if isinstance(item, Result)]
-
-
-def _is_result(source: Source, embedding: str | None) -> bool:
-    return (
-        RESULT_ENTRY in source.entries and not source.layers and embedding not in source.embeddings
-    )
+    return sources, [item for item in given if isinstance(item, Result)] + own_inputs
 
 
 def result_in(data: Any) -> Result | None:

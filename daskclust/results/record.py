@@ -14,7 +14,7 @@ from daskclust.inputs.source import ReadOptions, Source
 from daskclust.version import __version__
 
 SPLIT = "split"
-MOST_LISTED = 5  # inputs, in a step of the history
+MOST_LISTED = 5  # inputs, in a description or a step of the history
 
 
 @dataclass(frozen=True)
@@ -76,7 +76,7 @@ def _beside(result: Location, relative: str) -> str:
     return f"{scheme}://{posixpath.normpath(posixpath.join(path, relative))}"
 
 
-def _input_of(source: Source, name: str) -> Input:
+def input_of(source: Source, name: str) -> Input:
     defaults = vars(ReadOptions())
     reading = {key: x for key, x in vars(source.options).items() if x != defaults[key]}
     if source.held is not None:
@@ -85,7 +85,7 @@ def _input_of(source: Source, name: str) -> Input:
 
 
 def inputs_of(cells: Cells) -> list[Input]:
-    return list(map(_input_of, cells.sources, cells.names.sources))
+    return list(map(input_of, cells.sources, cells.names.sources))
 
 
 @dataclass(frozen=True)
@@ -103,9 +103,10 @@ class Step:
         cls, command: str, settings: dict[str, Any], left_out: Any = (), **outcome: Any
     ) -> "Step":
         """Without what was not given, and as it will be when it has been stored."""
-        given = {name: x for name, x in settings.items() if x not in (None, "", (), [], {})}
-        losses = {reason: cells for reason, cells in dict(left_out).items() if cells}
-        return cls(command, *json.loads(_as_json([given, losses, outcome])))
+        settings, left_out, outcome = json.loads(_as_json([settings, dict(left_out), outcome]))
+        given = {name: x for name, x in settings.items() if x not in (None, "", [], {})}
+        losses = {reason: cells for reason, cells in left_out.items() if cells}
+        return cls(command, given, losses, outcome)
 
 
 @dataclass(frozen=True)
@@ -114,6 +115,7 @@ class Naming:
 
     level: str
     numbers: list[str] = field(default_factory=list)  # that were given as names
+    may_be_stale: bool = False  # in formats 1 and 2, `cut` left the numbers as they were
 
 
 @dataclass(frozen=True)
@@ -141,7 +143,7 @@ class Record:
 
     naming: dict[str, Naming] = field(default_factory=dict)  # by column, the latest last
     renamed: list[str] = field(default_factory=list)  # names that some cells had, and lost
-    subdivided: list[str] = field(default_factory=list)  # identities of clusters, by --sub
+    subdivided: list[str] = field(default_factory=list)  # identities of the clusters in a --sub
     fates: dict[str, Fate] = field(default_factory=dict)  # by the identity that a group had
     retired: dict[str, str] = field(default_factory=dict)  # numbers, with their fate's cause
 

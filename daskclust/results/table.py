@@ -97,7 +97,10 @@ class ResultTable:
     @property
     def tree(self) -> Tree:
         if "tree" not in self.uns:
-            raise InputError("This result has no cluster tree: it is not from `daskclust cluster`.")
+            raise InputError(
+                "This result has no cluster tree. Give one that `daskclust cluster` made, not "
+                "one of `qc`, `map` or `convert`."
+            )
         return Tree(**self.uns["tree"])
 
     @property
