@@ -292,7 +292,7 @@ def test_the_methods_have_a_subclusterings_settings_until_it_is_discarded(study)
     run("cluster r.zarr --where cluster=1,2 -k 3 --genes 200 -o t.zarr")
     run("label r.zarr --sub T=t.zarr -o n.zarr")
     cells = study["cluster"].isin(["1", "2"]).sum()
-    fact = f"{cells:,} cells were clustered again (where=cluster=1,2, method=atlas, k=3, genes=200)"
+    fact = f"{cells:,} cells were clustered again (where=cluster=1,2, method=atlas, k=3, genes=200,"
     run("convert n.zarr -o atlas.h5ad")
     assert fact in run("info n.zarr") and fact in run("info atlas.h5ad")
     run("label n.zarr --from donor -o m.zarr")

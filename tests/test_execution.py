@@ -1,5 +1,6 @@
 import asyncio
 import errno
+import contextlib
 import functools
 import gc
 import os
@@ -110,14 +111,11 @@ def test_a_script_without_a_main_guard_gets_a_loopback_cluster(atlas_path, clust
     process = psutil.Popen([sys.executable, "script.py"], stdout=subprocess.PIPE, text=True)
     addresses, children = set(), set()
     while process.poll() is None:
-        try:
+        with contextlib.suppress(psutil.Error):
             children |= set(process.children())
-            sockets = [
-                s for p in (process, *children) for s in p.net_connections() if s.status == "LISTEN"
-            ]
-            addresses |= {socket.laddr.ip for socket in sockets}
-        except psutil.Error:
-            pass
+        for own in process, *children:
+            with contextlib.suppress(psutil.Error):  # a child may have ended
+                addresses |= {s.laddr.ip for s in own.net_connections() if s.status == "LISTEN"}
         time.sleep(0.02)
     assert (process.communicate()[0], process.returncode) == ("started\n", 0)
     assert addresses == {"127.0.0.1"}
