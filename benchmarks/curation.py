@@ -1,6 +1,6 @@
 """Time naming a large result, and checking its rows against an input that may have changed.
 
-It touches the input's metadata, and writes beside the result.
+It touches the input's metadata for a while, and writes beside the result.
 """
 
 import argparse
@@ -51,9 +51,11 @@ if __name__ == "__main__":
 
     check = DASKCLUST[0], "-c", CHECK
     show("rows: nothing has changed", *check, result)
-    os.utime(arguments.store / ".zattrs")
+    saved = (touched := arguments.store / ".zattrs").stat()
+    os.utime(touched)
     show("rows: the input was saved again", *check, result)
     write_shuffled(result, shuffled)
     show("rows: the result was shuffled too", *check, shuffled)
+    os.utime(touched, ns=(saved.st_atime_ns, saved.st_mtime_ns))
     split = *DASKCLUST, "split", named, "--where", "cluster=0,1", "-o", named, "--overwrite"
     show("split", *split, "--quiet")
