@@ -15,26 +15,33 @@ import daskclust.calls.clustering  # noqa: F401  so that the modules below can b
 from daskclust.maths.kmeans import k_means
 
 
-def k_means_blocks(rows, projections, share=0):
-    labels = k_means(rows, max(len(rows) // 10, 2), np.random.default_rng(0))
-    return labels, np.tile(labels, (len(projections), 1))
+def k_means_block(rows, projections):
+    return k_means(rows, min(20, len(rows) // 8 + 2), np.random.default_rng(0))
 
 
-def k_means_candidates(rows, misfit, projections, rng):
-    return k_means(rows, int(np.clip(len(rows) // 8, 2, 30)), rng)
+def random_block(rows, projections):
+    return np.random.default_rng(0).permutation(k_means_block(rows, projections))
+
+
+def first_projection(labelings, count):
+    return labelings[0], None
 
 
 ABLATIONS = {
     "nothing": {},
     "the tree of lineages": {
-        "analyses.atlas.node.lineages_of": lambda types, links: np.zeros(types.max() + 1, int)
+        "analyses.atlas.dividing.lineages_of": lambda types, links: np.zeros(types.max() + 1, int)
     },
+    "the ensemble (one projection in its place)": {
+        "analyses.atlas.blocks.wmetac": first_projection
+    },
+    "the blocks (k-means in their place)": {"analyses.atlas.blocks.cluster_block": k_means_block},
+    "the blocks (random labels in their place)": {
+        "analyses.atlas.blocks.cluster_block": random_block
+    },
+    "the neighbours' vote": {"analyses.atlas.settings.VOTES": 0},
     "states by their markers": {"analyses.atlas.settings.STATE_MARKERS": np.inf},
     "the search for rare types": {"analyses.atlas.settings.FEWEST_RARE_CELLS": 10**9},
-    "SHARP's blocks (k-means in their place)": {
-        "analyses.atlas.passes.cluster_blocks": k_means_blocks,
-        "analyses.atlas.rare.find_candidates": k_means_candidates,
-    },
 }
 
 

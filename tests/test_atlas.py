@@ -5,22 +5,30 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import sparse
+from sklearn.decomposition import PCA
+from sklearn.metrics import jaccard_score
 from sklearn.neighbors import KNeighborsClassifier
 from support import ari, labelled, mean_f1, real
 
 import daskclust as dc
 from daskclust.analyses.atlas import blocks
+from daskclust.analyses.atlas.growing import Cluster
+from daskclust.analyses.atlas.stability import companion_shares
 
 
-def test_a_tissue_gets_the_same_clusters_in_company_as_alone():
-    tissues = [dc.simulate(900, genes=500, types=5, depth=500, seed=seed) for seed in range(8)]
+def tissues_together(cells):
+    tissues = [dc.simulate(cells, genes=500, types=5, depth=500, seed=seed) for seed in range(8)]
     for number, tissue in enumerate(tissues):
         tissue.var_names = [f"gene{(n + 60 * number) % 900}" for n in range(500)]
     atlas = ad.concat(tissues, join="outer", label="tissue", index_unique="-")
-    truth = atlas.obs["tissue"].astype(str) + atlas.obs["cell_type"].astype(str)
+    return atlas, atlas.obs["tissue"].astype(str) + atlas.obs["cell_type"].astype(str)
+
+
+def test_a_tissue_gets_the_same_clusters_in_company_as_alone():
+    atlas, truth = tissues_together(900)
     result = dc.cluster(atlas)
     assert ari(result.labels, truth) > 0.97 and mean_f1(truth, result.labels) > 0.95
-    assert ari(result.labels[:900], dc.cluster(tissues[0]).labels) > 0.97
+    assert ari(result.labels[:900], dc.cluster(atlas[:900].copy()).labels) > 0.97
     points = result.embedding()
     assert points.shape[1] <= 100
     assert (
@@ -56,23 +64,77 @@ def test_a_type_beyond_the_sample_is_found(monkeypatch):
     assert mean_f1(adata.obs["cell_type"], dc.cluster(adata).labels) < 0.7
 
 
-@pytest.mark.parametrize("scrambled", [False, True])
-def test_the_blocks_vouch_for_the_clusters(monkeypatch, scrambled):
-    def scramble(*arguments):
-        labels, votes = blocks.cluster_blocks(*arguments)
-        return rng.permutation(labels), rng.permuted(votes, axis=1)
+def test_the_blocks_find_the_types(monkeypatch):
+    def scrambled(rows, projections):
+        return np.random.default_rng(0).permutation(cluster_block(rows, projections))
 
-    rng, time = np.random.default_rng(0), np.linspace(0, 1, 3000)
-    if scrambled:
-        monkeypatch.setattr("daskclust.analyses.atlas.passes.cluster_blocks", scramble)
-    result = dc.cluster(along_a_path(rng.permuted(time, out=time), 0.12))
-    assert (result.summary()["stability"].mean() > 0.6) != scrambled
+    adata = dc.simulate(3000, genes=600, types=12, depth=300)
+    assert mean_f1(adata.obs["cell_type"], dc.cluster(adata).labels) > 0.95
+    cluster_block = blocks.cluster_block
+    monkeypatch.setattr(blocks, "cluster_block", scrambled)
+    assert mean_f1(adata.obs["cell_type"], dc.cluster(adata).labels) < 0.8
+
+
+@pytest.mark.parametrize("options", [{}, {"batch": "donor"}, {"use_rep": "X_pca"}])
+def test_lineages_draw_the_cells_that_their_types_need(monkeypatch, options):
+    atlas, truth = tissues_together(1500)
+    atlas.obs["donor"] = pd.Categorical(np.arange(len(atlas)) % 3)
+    if "use_rep" in options:
+        atlas.obsm["X_pca"] = PCA(60, random_state=0).fit_transform(atlas.X.sqrt())
+    monkeypatch.setattr("daskclust.analyses.sample.MOST_CELLS", 1600)
+    result = dc.cluster(atlas, **options)
+    monkeypatch.setattr("daskclust.analyses.atlas.settings.ENOUGH_CELLS", 0)
+    without = mean_f1(truth, dc.cluster(atlas, **options).labels)
+    assert mean_f1(truth, result.labels) > max(0.93, without + 0.03)
+    assert result.summary()["supported"].mean() > 0.9
+
+
+@pytest.mark.parametrize(("sampled", "batch"), [(50_000, None), (1000, None), (1000, "donor")])
+def test_the_order_of_the_rows_has_no_say(monkeypatch, sampled, batch):
+    monkeypatch.setattr("daskclust.analyses.sample.MOST_CELLS", sampled)
+    tissues, _ = tissues_together(400)
+    continuum = along_a_path(np.linspace(0, 1, 1500), 0.12)
+    adata = ad.concat([tissues, continuum], join="outer", index_unique="-")
+    adata.obs["donor"] = pd.Categorical(np.arange(len(adata)) % 3)
+    order = np.random.default_rng(0).permutation(len(adata))
+    in_order, shuffled = (dc.cluster(x, batch=batch) for x in (adata, adata[order].copy()))
+    assert list(in_order.labels[order]) == list(shuffled.labels)
+    pd.testing.assert_frame_equal(in_order.summary(), shuffled.summary())
+
+
+def test_states_cut_from_a_continuum_are_less_stable_than_types(clustered):
+    states = dc.cluster(along_a_path(np.linspace(0, 1, 3000), 0.12)).summary()["stability"]
+    assert 0.4 < states.mean() < 0.95 < clustered.summary()["stability"].min()
+    halves = clustered.cut(resolution=2).summary()["stability"]
+    assert halves.median() < 0.7
+
+
+def test_stability_is_each_cells_jaccard_index_with_its_type_in_other_draws():
+    rng = np.random.default_rng(0)
+    owners, leaves = rng.integers(3, size=200), rng.integers(2, size=200)
+    redrawn = np.where(rng.random((4, 200)) < 0.7, owners, rng.integers(4, size=(4, 200)))
+    clusters = [
+        Cluster(np.flatnonzero(own), leaves[own], np.zeros((2, 1)), redrawn[:, own], ())
+        for own in owners == np.c_[:3]
+    ]
+    shares = companion_shares(clusters).toarray()
+    for leaf, own in enumerate(2 * owners + leaves == np.c_[:6]):
+        cluster = owners == leaf // 2
+        expected = [jaccard_score(cluster, draw == x) for draw in redrawn for x in draw[own]]
+        assert shares[leaf].reshape(3, 2)[leaf // 2].sum() == pytest.approx(np.mean(expected))
 
 
 def along_a_path(time, width):
     rng = np.random.default_rng(0)
     rates = 0.05 + 3 * np.exp(-(((time[:, None] - rng.random(600)) / width) ** 2))
     return ad.AnnData(sparse.csr_matrix(rng.poisson(rates).astype("f4")))
+
+
+@pytest.mark.parametrize(("types", "seed"), [(6, 9), (10, 2), (10, 3)])
+def test_a_few_cells_that_lack_some_genes_by_chance_are_no_type(types, seed):
+    cells, genes = {6: (1600, {"genes": 600}), 10: (3000, {})}[types]
+    adata = dc.simulate(cells, types=types, seed=seed, **genes)
+    assert len(dc.cluster(adata).labels.categories) == types
 
 
 def test_noise_that_is_forced_apart_is_marked(clustered):

@@ -1,6 +1,6 @@
 import asyncio
-import errno
 import contextlib
+import errno
 import functools
 import gc
 import os
@@ -34,20 +34,16 @@ SHARP = {"method": "sharp", "block_size": 600, "projections": 5, "log": "always"
 
 def record_ensembles():
     """Runs on each worker: count the cells that each method's ensemble is given, K times each."""
-    from daskclust.analyses.atlas import blocks, passes
+    from daskclust.analyses.atlas import blocks
     from daskclust.analyses.sharp import passes as sharp
     from daskclust.maths import ensemble
-
-    def cluster_blocks(rows, projections, *arguments):
-        ensemble.seen["cells"] += len(rows) * len(projections)
-        return blocks.cluster_blocks(rows, projections, *arguments)
 
     def wmetac(labelings, *arguments):
         ensemble.seen["cells"] += np.size(labelings)
         return ensemble.wmetac(labelings, *arguments)
 
     before, ensemble.seen = getattr(ensemble, "seen", None), {"cells": 0}
-    passes.cluster_blocks, sharp.wmetac = cluster_blocks, wmetac
+    blocks.wmetac = sharp.wmetac = wmetac
     return before
 
 
@@ -62,7 +58,8 @@ def test_every_cell_of_the_dask_array_goes_through_the_ensemble_on_a_worker(
     client.run(record_ensembles)
     result = dc.cluster(ad.AnnData(opened.X, opened.obs, opened.var), client=client, **options)
     seen = pd.DataFrame(client.run(record_ensembles)).sum(axis=1)
-    assert seen["cells"] == 5 * 2400
+    # The default method has blocks at each level of its tree.
+    assert seen["cells"] == 5 * 2400 if options else seen["cells"] > 2 * 5 * 2400
     assert result.obs.equals(dc.cluster(atlas_path, **options).obs)
 
 
@@ -211,7 +208,7 @@ def test_a_rerun_continues_only_from_the_same_input_and_parameters(atlas, cluste
     assert not os.path.exists("r.zarr")
     assert "Continuing" not in succeeds("cluster", "in.h5ad", "-o", "r.zarr", "--seed", 1)
     with monkeypatch.context() as patch:
-        patch.setattr("daskclust.analyses.atlas.passes.cluster_blocks", interrupt)
+        patch.setattr("daskclust.analyses.atlas.passes.nearest", interrupt)
         assert "Continuing" in succeeds("cluster", "in.h5ad", "-o", "r.zarr", "--overwrite")
     assert list(dc.read_result("r.zarr").labels) == list(clustered.labels)
     interrupted()
@@ -266,7 +263,7 @@ def test_another_embedding_is_another_run_and_a_gutted_store_is_dropped(small, m
     small.write_h5ad("in.h5ad")
     command = "cluster", "in.h5ad", "-o", "r.zarr", "--overwrite", "--use-rep"
     with monkeypatch.context() as patch:
-        patch.setattr("daskclust.analyses.atlas.passes._AssignLeaves", interrupt)
+        patch.setattr("daskclust.analyses.atlas.passes._LabelBlock", interrupt)
         assert cli(*command, "A")[0] == 1
     assert "Continuing" not in succeeds(*command, "B")
     next(Path().glob("r.zarr.work/*/places/*")).unlink()
@@ -291,7 +288,7 @@ def test_tasks_are_named_for_their_stage(atlas_path):
     names = set()
     with Callback(pretask=lambda key, *_: names.add(str(key[0]).rpartition("-")[0])):
         dc.cluster(atlas_path)
-    assert {"measuring-cells-and-genes", "clustering-blocks", "labelling-cells"} <= names
+    assert {"measuring-cells-and-genes", "placing-cells", "labelling-cells"} <= names
 
 
 def test_an_adaptive_cluster_starts_from_no_workers(atlas_path, clustered):

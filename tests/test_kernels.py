@@ -9,7 +9,7 @@ from scipy.cluster import hierarchy
 from scipy.spatial.distance import cdist
 from sklearn.metrics import adjusted_rand_score as ari
 
-from daskclust.analyses.atlas.blocks import cluster_blocks, draw_projections
+from daskclust.analyses.atlas.blocks import cluster_block, draw_projections
 from daskclust.analyses.layouts.umap import fuzzy_graph
 from daskclust.maths.compact import CompactRows
 from daskclust.maths.ensemble import wmetac
@@ -21,6 +21,7 @@ from daskclust.maths.pca import principal_components
 from daskclust.maths.products import dense_product, multiply, multiply_transposed
 from daskclust.maths.quality import measure_cells, totals_of_few
 from daskclust.maths.rows import standardise_rows
+from daskclust.maths.separation import Moments
 from daskclust.maths.ward import cut_tree, ward_tree
 
 
@@ -91,10 +92,23 @@ def test_ward_trees(rng, size):
 def test_a_block_is_hclust_of_each_projection_and_then_wmetac(rng):
     rows = (rng.normal(size=(12, 20)).repeat(10, axis=0) + rng.normal(size=(120, 20))).astype("f4")
     projections = draw_projections(5, 20, rng)
-    labels, votes = cluster_blocks(rows, projections)
-    for own, matrix in zip(votes, projections):
-        assert ari(own, cut_tree(hierarchy.ward(standardise_rows(rows @ matrix)), 12)) == 1
-    assert ari(labels, wmetac(list(votes), 12)[0]) == 1
+    trees = [hierarchy.ward(standardise_rows(rows @ matrix)) for matrix in projections]
+    votes = [cut_tree(tree, 17) for tree in trees]
+    assert ari(cluster_block(rows, projections), wmetac(votes, 17)[0]) == 1
+
+
+@pytest.mark.parametrize("cells", [6, 4000])
+def test_separation_is_the_gap_on_fishers_axis(rng, cells):
+    labels = np.arange(cells) % 2
+    rows = rng.normal(size=(cells, 5)) @ rng.normal(size=(5, 5)) + labels[:, None] * np.arange(5)
+    own = [np.cov(rows[labels == group].T, bias=True) for group in (0, 1)]
+    pooled, share = np.mean(own, axis=0), 5 / (5 + cells)
+    pooled = (1 - share) * pooled + share * np.trace(pooled) / 5 * np.eye(5)
+    gap = rows[labels == 0].mean(axis=0) - rows[labels == 1].mean(axis=0)
+    axis = np.linalg.solve(pooled, gap)
+    spread = (cells / 2 * np.mean(own, axis=0) + 5 * pooled) / (cells / 2 + 5)
+    found = Moments(rows, labels).separation(np.array([0]), np.array([1]))
+    np.testing.assert_allclose(found, axis @ gap / np.sqrt(axis @ spread @ axis))
 
 
 @pytest.mark.parametrize("odd", [3.0, 0.5, 70_000.0])

@@ -169,9 +169,9 @@ def test_an_input_saved_again_during_a_run_gives_no_result(atlas, monkeypatch):
     from daskclust.analyses.atlas import passes
 
     atlas.write_h5ad("in.h5ad")
-    draw = passes.draw_projections
+    draw = passes.draw_and_refit
     monkeypatch.setattr(
-        passes, "draw_projections", lambda *x: atlas[::-1].write_h5ad("in.h5ad") or draw(*x)
+        passes, "draw_and_refit", lambda *x: atlas[::-1].write_h5ad("in.h5ad") or draw(*x)
     )
     assert "changed" in refusal("cluster", "in.h5ad", "-o", "r.zarr")
     assert not os.path.exists("r.zarr")
@@ -264,7 +264,7 @@ def test_a_long_outage_in_the_block_stage_is_reported_and_resumed(
 
     with monkeypatch.context() as patch:
         patch.setattr("daskclust.engine.location.RETRY_PAUSES", (0,) * 4)
-        patch.setattr("daskclust.analyses.atlas.passes.cluster_blocks", outage)
+        patch.setattr("daskclust.analyses.atlas.passes.nearest", outage)
         code, _, said = cli("cluster", atlas_path, "-o", "r.zarr")
     assert (code, "Traceback" in said, "Input/output" in said) == (1, False, True)
     assert "Continuing" in succeeds("cluster", atlas_path, "-o", "r.zarr")

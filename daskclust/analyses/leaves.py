@@ -15,19 +15,20 @@ from daskclust.maths.compact import CompactRows
 from daskclust.maths.evidence import Contrasts, Evidence
 from daskclust.maths.hierarchy import Tree, nested_linkage
 from daskclust.maths.profiles import ROOT, SHARE, Profiles
-from daskclust.maths.rows import group_sums, indicator, renumber
+from daskclust.maths.rows import group_sums, renumber
 from daskclust.maths.selection import informative_genes
 
 PROFILE_VALUES = 4_000_000
 GENERAL_GENES = 300  # kept for cuts other than the natural one
 GENES_PER_CLUSTER = 8
+RANKING_CELLS = 8000  # on which the general genes are ranked
 
 
 @dataclass(frozen=True)
 class LeafSums:
     sums: np.ndarray  # (leaf, column) of the embedding
     sizes: np.ndarray
-    companions: sparse.csr_matrix
+    support: np.ndarray
     sampled: list[np.ndarray]  # the leaves of the sample's cells
 
     @classmethod
@@ -38,20 +39,13 @@ class LeafSums:
         leaves: np.ndarray,
         count: int,
         sampled: np.ndarray,
-        votes: np.ndarray,
+        support: np.ndarray,
     ) -> "LeafSums":
-        """`votes` are the cells' clusters in each projection, or else each cell's own support."""
         leaves = leaves.astype(np.int64)
-        if votes.ndim == 1:
-            companions = sparse.diags(np.bincount(leaves, votes, count), format="csr")
-        else:
-            groups = renumber((votes + np.arange(len(votes))[:, None] * 2**15).ravel())
-            pairs = np.ones(len(groups)), (np.tile(leaves, len(votes)), groups)
-            table = sparse.csr_matrix(pairs, (count, groups.max() + 1))
-            companions = table.multiply(1 / np.bincount(groups) / len(votes)).tocsr() @ table.T
         sums = group_sums(embedded.astype(float), leaves, count)
-        own = leaves[np.searchsorted(span.rows, sampled)].astype(np.int16)
-        return cls(sums, np.bincount(leaves, minlength=count), companions, [own])
+        own = leaves[np.searchsorted(span.rows, sampled)].astype(np.int32)
+        sizes = np.bincount(leaves, minlength=count)
+        return cls(sums, sizes, np.bincount(leaves, support, count), [own])
 
     def __add__(self, other: "LeafSums") -> "LeafSums":
         return LeafSums(*(a + b for a, b in zip(vars(self).values(), vars(other).values())))
@@ -67,6 +61,8 @@ class Leaves:
     genes: np.ndarray  # that the method used
     lineages: np.ndarray | None = None  # of each leaf
     linkage: np.ndarray | None = None  # the method's own tree, if it has one
+    # (leaf, leaf): the share of a cell's companions, if the method draws its cells again.
+    companion_shares: sparse.csr_matrix | None = None
     cells: Any = None  # the sample's counts, if the workers hold them
     extra: list[tuple[CompactRows, np.ndarray]] = field(default_factory=list)  # with their leaves
     obsm: dict[str, PerCell] = field(default_factory=dict)
@@ -103,16 +99,21 @@ def with_sampled(surveyed: Survey, items: list[tuple[Any, ...]]) -> list[tuple[A
 
 def profile_leaves(
     cells: CompactRows,
+    order: np.ndarray,
     leaves: np.ndarray,
     extra: list[tuple[CompactRows, np.ndarray]],
     clusters: np.ndarray,
     used: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-    """The genes worth keeping, and each leaf's sampled cells and profile in those."""
+    """The genes worth keeping, and each leaf's sampled cells and profile in those.
+
+    `order` shuffles the cells. The `extra` cells of a leaf take the place of its sampled ones.
+    """
+    cells, leaves = cells[order], leaves[order]
     ordinary = ~np.isin(leaves, np.concatenate([[-1], *(own for _, own in extra)]))
     parts, count = [(cells[ordinary], leaves[ordinary]), *extra], clusters.max() + 1
     everything, room = np.ones(cells.genes, bool), PROFILE_VALUES // count
-    some = cells[:: max(len(cells) // 5000, 1)]
+    some = cells[:RANKING_CELLS]
     if not 0 < len(used) <= room:
         used = informative_genes(some, room, everything)
 
@@ -164,18 +165,21 @@ def grow_tree(
     )
     if names is not None:
         cells = leaves.cells or run.keep("Gathering the sample", Sample.load, sample)
-        extra = [(counts, numbers[own]) for counts, own in leaves.extra]
-        item = cells, numbers[np.concatenate(found.sampled)], extra, clusters, leaves.genes
+        extra = [(counts[kept[own]], numbers[own[kept[own]]]) for counts, own in leaves.extra]
+        sampled_leaves = numbers[np.concatenate(found.sampled)]
+        item = cells, sample.by_lot, sampled_leaves, extra, clusters, leaves.genes
         genes, sampled, roots, shares = run.map("Describing clusters", profile_leaves, [item])[0]
-    members = indicator(numbers[:-1].clip(0), len(sizes)).tocsr()
-    pairs = (members @ found.companions @ members.T).tocoo()
+    companions = sparse.diags(found.support, format="csr")
+    if leaves.companion_shares is not None:
+        companions = sparse.diags(found.sizes.astype(float)) @ leaves.companion_shares
+    pairs = companions[kept][:, kept].tocoo()
     evidence = Evidence(
         np.empty(0, object) if names is None else names[genes],
         0 if names is None else len(names),
         sampled,
         roots,
         shares,
-        np.array(pairs.coords, np.int16),
+        np.array(pairs.coords, np.int32),
         pairs.data.astype(np.float32),
     )
     return tree, evidence, Derived(_Lookup(numbers), (leaves.labels,), dtype=numbers.dtype)

@@ -21,6 +21,7 @@ from daskclust.outputs.reference import Reference
 
 READING_BYTES = 200 * MB  # dense tiles, text, and bands of a matrix that is stored by gene
 BYTES_PER_NONZERO = 22  # of a block: as stored, as CSR, and one copy
+WIDE_CELLS, WIDE_TREE_BYTES = 1_000_000, 250 * MB  # the nodes and profiles of some 800 clusters
 
 
 def needs_of(matrix: Stacked, driver: float = 0, task: float = 0) -> Needs:
@@ -75,6 +76,9 @@ def cluster_needs(
         + 3000 * (fitted + settings.genes)
         + 10 * offsets
     )
+    if cells >= constants.LEAST_GAIN * sampled:  # lineages may draw samples of their own
+        task += 4 * sampled * depth
+        driver += WIDE_TREE_BYTES * min(cells / WIDE_CELLS, 1)
     needs = needs_of(matrix, driver)
     return replace(needs, task=max(needs.task, int(task)))  # a task reads or fits, and not both
 

@@ -52,6 +52,7 @@ def with_new_profiles(
     blocks = blocks_of(matrix, spans_of(rows, matrix.genes_per_cell), run.scheduler)
     drawn = sample.take_sample(run, "the atlas", blocks, rows, np.zeros(len(rows)))
     counts = run.keep("Gathering the sample", sample.Sample.load, drawn)
-    item: tuple[Any, ...] = counts, leaves[rows], [], clusters, used
+    order = run.stream("order of evidence").permutation(len(rows))
+    item: tuple[Any, ...] = counts, order, leaves[rows], [], clusters, used
     genes, sampled, roots, shares = run.map("Describing clusters", profile_leaves, [item])[0]
     return replace(evidence, genes=names[genes], sampled=sampled, roots=roots, shares=shares)

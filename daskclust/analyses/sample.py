@@ -4,6 +4,7 @@ A cell's lot is a hash of its counts and the seed. So the sample does not depend
 the format of the input, nor on the cells that were left out, and holds no cell twice.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -48,7 +49,7 @@ class Draws:
     rows: np.ndarray
     lots: np.ndarray
     lengths: np.ndarray
-    batches: np.ndarray
+    groups: np.ndarray  # the batches or lineages that they were drawn for
 
     def __add__(self, other: "Draws") -> "Draws":
         return Draws(*map(np.concatenate, zip(vars(self).values(), vars(other).values())))
@@ -61,11 +62,17 @@ class Draws:
         if limits.min() < 1 and (count >= len(order) or self.lots[order[count]] >= limits.min()):
             return None
         chosen, quota = [order[:count]], _batch_quota(len(limits))
-        for batch, members in members_by_group(self.batches[order]) if len(limits) > 1 else ():
+        for batch, members in members_by_group(self.groups[order]) if len(limits) > 1 else ():
             if len(members) < quota and limits[batch] < 1:
                 return None
             chosen.append(order[members[:quota]])
         return np.unique(np.concatenate(chosen))
+
+    def sample(self, chosen: np.ndarray, table: SpanTable, spans: list[Span]) -> "Sample":
+        """Of the cells at these rising positions, which were put aside in `table`."""
+        rows = self.rows[chosen]
+        holding = [span.number for span, own in zip(spans, rows_by_span(spans, rows)) if len(own)]
+        return Sample(rows, self.lots[chosen], table, holding, int(self.lengths[chosen].sum()))
 
 
 @dataclass(frozen=True)
@@ -75,14 +82,14 @@ class Sample:
     rows: np.ndarray  # rising
     lots: np.ndarray
     table: SpanTable
-    spans: int
+    spans: Sequence[int]  # that hold any of them
     nonzeros: int  # at most
 
     def __len__(self) -> int:
         return len(self.rows)
 
     def load(self) -> CompactRows:
-        found = (arrays for _, arrays in self.table.each(range(self.spans)))
+        found = (arrays for _, arrays in self.table.each(self.spans))
         last = self.rows[:-1]  # so that every position found is a row's
         pieces = (x["counts"][self.rows[last.searchsorted(x["rows"])] == x["rows"]] for x in found)
         return CompactRows.joined(pieces, self.nonzeros)
@@ -91,9 +98,14 @@ class Sample:
         """How many distinct cells each is drawn from: the lots tell, since copies share one."""
         return float(np.clip(0.5 / np.median(self.lots), 1, max(cells / len(self), 1)))
 
+    @property
+    def by_lot(self) -> np.ndarray:
+        """Its positions in an order that is random, and that the input's order has no say in."""
+        return np.argsort(self.lots)
+
     def first(self, count: int) -> np.ndarray:
         """Rising positions of a smaller sample."""
-        return np.sort(np.argsort(self.lots)[:count])
+        return np.sort(self.by_lot[:count])
 
 
 def put_aside(table: SpanTable, span: Span, counts: sparse.csr_matrix, chosen: np.ndarray) -> None:
@@ -121,7 +133,7 @@ def take_sample(run: Run, name: str, blocks: Blocks, rows: np.ndarray, lots: np.
     )
     items = [(*item, own) for item, own in zip(blocks.each(), rows_by_span(blocks.spans, rows))]
     nonzeros = sum(run.map(f"Sampling {name}", _Take(table), items))
-    return Sample(rows, lots, table, len(blocks.spans), nonzeros)
+    return Sample(rows, lots, table, range(len(blocks.spans)), nonzeros)
 
 
 @dataclass(frozen=True)

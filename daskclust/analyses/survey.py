@@ -24,7 +24,7 @@ from daskclust.inputs.array import blocks_of
 from daskclust.inputs.reasons import KEPT, REASONS
 from daskclust.inputs.stacked import Stacked
 from daskclust.maths.compact import CompactRows
-from daskclust.maths.counts import take_columns
+from daskclust.maths.counts import only_columns
 from daskclust.maths.entropy import Histogram, Shrinkage, add_other_terms, histogram_of
 from daskclust.maths.quality import measure_cells, order_mark, totals_of_few
 from daskclust.maths.totals import sparse_group_totals
@@ -101,8 +101,7 @@ class _SurveyBlock:
         settings, sampled = self.settings, counts
         totals, prints = shared, _ = measure_cells(counts)
         if not settings.shared.all():
-            places = np.where(settings.shared, np.arange(counts.shape[1]), -1).astype(np.int32)
-            shared, prints = measure_cells(sampled := take_columns(counts, places, len(places)))
+            shared, prints = measure_cells(sampled := only_columns(counts, settings.shared))
         mito = totals_of_few(counts, settings.mitochondrial)
         cells = {
             "totals": totals.astype(np.float32),
@@ -143,6 +142,7 @@ class Survey:
     drawn: Sample | None
     reasons: np.ndarray  # how many cells were left out for each
     order: int  # the `order_mark` of every cell that was asked for
+    shared: np.ndarray  # the genes that all inputs have; the sample has no counts of others
 
     def __len__(self) -> int:
         return self.histogram.cells
@@ -215,8 +215,7 @@ def survey(
     spans = spans_of(rows, found.histogram.moment(0).sum() / kept)
     blocks, sample = blocks_of(matrix, spans, run.scheduler), None
     if settings.sampled and (chosen := found.draws.choose(limits)) is not None:
-        draws, nonzeros = found.draws, int(found.draws.lengths[chosen].sum())
-        sample = Sample(draws.rows[chosen], draws.lots[chosen], aside, len(asked.spans), nonzeros)
+        sample = found.draws.sample(chosen, aside, asked.spans)
     elif settings.sampled:
         draws = all_draws(run, quality, asked.spans, groups)
         chosen = draws.choose(np.ones(len(limits)))
@@ -225,7 +224,9 @@ def survey(
             run, f"cells after {stage}", blocks, draws.rows[chosen], draws.lots[chosen]
         )
     totals = found.barcodes, found.histogram, found.group_totals
-    return Survey(matrix, quality, keep, blocks, *totals, sample, found.reasons, found.order)
+    return Survey(
+        matrix, quality, keep, blocks, *totals, sample, found.reasons, found.order, settings.shared
+    )
 
 
 @dataclass(frozen=True)

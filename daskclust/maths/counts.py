@@ -202,3 +202,11 @@ def scale_to_total(block: sparse.csr_matrix, total: float) -> sparse.csr_matrix:
     """A float32 copy in which every row sums to `total`."""
     _scale_rows(block.data, block.indptr, float(total), scaled := np.empty(len(block.data), "f4"))
     return with_values(block, scaled)
+
+
+def only_columns(block: sparse.csr_matrix, wanted: np.ndarray) -> sparse.csr_matrix:
+    """Of the same shape, with no counts in the other columns."""
+    if wanted.all():
+        return block
+    places = np.where(wanted, np.arange(len(wanted)), -1).astype(np.int32)
+    return take_columns(block, places, len(places))

@@ -9,7 +9,6 @@ from daskclust.maths.jit import kernel
 from daskclust.maths.rows import (
     group_sums,
     number_by_appearance,
-    squared_distances,
     standardise_rows,
     unit_rows,
 )
@@ -153,15 +152,14 @@ class Centroids:
         )
         return both.merged(self.most // 2) if len(both.sizes) > self.most else both
 
-    def merged(self, count: int, centred: bool = False) -> "Centroids":
-        """sMetaC cut at `count`. A centroid of few cells is noisy, so its distances count less.
-
-        `centred` centroids lie around 0, where only distances mean anything, and not angles.
-        """
-        rows = self.means if centred else unit_rows(self.sums)
-        distances = squared_distances(rows, rows) if centred else 2 * (1 - rows @ rows.T)
+    def tree(self) -> np.ndarray:
+        """sMetaC's tree. A centroid of few cells is noisy, so its distances count less."""
+        rows = unit_rows(self.sums)
         doubt = (1 + SURE_CENTROID / self.sizes).astype(np.float32)
-        labels = cut_tree(ward_tree(1 - distances / (doubt[:, None] + doubt)), count)
+        return ward_tree(1 - 2 * (1 - rows @ rows.T) / (doubt[:, None] + doubt))
+
+    def merged(self, count: int) -> "Centroids":
+        labels = cut_tree(self.tree(), count)
         sums = group_sums(self.sums, labels, labels.max() + 1)
         sizes = np.bincount(labels, self.sizes).astype(np.int64)
         return Centroids(sums, sizes, labels[self.merged_into].astype(np.int32), self.most)

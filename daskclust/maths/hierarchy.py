@@ -138,13 +138,3 @@ def margins(
         products = dense_product(np.ascontiguousarray(rows[tile], np.float32), panels)
         found[tile] = _least_leads(products, own[tile], squares, apart)
     return np.tanh(2.5 * np.maximum(found, 0))
-
-
-def agreement(labelings: np.ndarray, clusters: np.ndarray) -> np.ndarray:
-    """Over the projections, the share of a cell's companions that ended in its cluster."""
-    clusters = np.unique(clusters, return_inverse=True)[1]
-    shares = np.zeros(len(clusters))
-    for labels in labelings.astype(np.int64):
-        pairs = labels * (clusters.max() + 1) + clusters
-        shares += np.bincount(pairs)[pairs] / np.bincount(labels)[labels]
-    return shares / len(labelings)

@@ -78,12 +78,16 @@ def _best_switches(
         per_a, per_b = 1 / max(sizes[first[pair]], 1), 1 / max(sizes[second[pair]], 1)
         for gene in range(len(a)):
             mean_a, mean_b = a[gene, SHARE] * per_a, b[gene, SHARE] * per_b
-            error = max(a[gene, SQUARE] * per_a - mean_a**2, 0) * per_a
-            error += max(b[gene, SQUARE] * per_b - mean_b**2, 0) * per_b
+            within_a = max(a[gene, SQUARE] * per_a - mean_a**2, 0)
+            within_b = max(b[gene, SQUARE] * per_b - mean_b**2, 0)
+            error = within_a * per_a + within_b * per_b
             if (mean_a - mean_b) ** 2 > SURE**2 * (error + 1e-30):
                 in_a, in_b = a[gene, DETECTED] * per_a, b[gene, DETECTED] * per_b
                 if (mean_a - mean_b) * (in_a - in_b) > 0:
                     switch = (in_a - in_b) ** 2 / max(in_a, in_b)
                     _insert(best[pair, int(in_b > in_a)], switch)
-                    _insert(best[pair, 2], switch)
+                    # A few cells may all lack a gene by chance, which the pooled error allows for.
+                    pooled = within_a * per_b + within_b * per_a
+                    if (mean_a - mean_b) ** 2 > SURE**2 * pooled:
+                        _insert(best[pair, 2], switch)
     return best

@@ -1,114 +1,43 @@
 """R's ward.D trees on 1 - r, and SHARP's three criteria for cutting them."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from daskclust.maths.jit import kernel
-from daskclust.maths.lanes import LANES
 from daskclust.maths.rows import group_sums, number_by_appearance, standardise_rows
 
 WEAK_SILHOUETTE = 0.35
 HEIGHT_JUMP = 2
 
 
-@kernel
-def _nearest(row: np.ndarray, hidden: np.ndarray, never: Any) -> tuple[Any, int]:
-    least, nearest = never, np.int32(len(row))
-    for other in range(len(row)):
-        least = min(least, max(row[other], hidden[other]))
-    for other in range(len(row)):  # not a search that stops, which would not be vectorised
-        is_least = max(row[other], hidden[other]) == least
-        nearest = min(nearest, np.int32(other if is_least else len(row)))
-    return least, int(nearest)
+def ward_tree(similarity: np.ndarray) -> np.ndarray:
+    """The linkage matrix of ward.D on 1 - similarity, with R's heights."""
+    import fastcluster  # it imports SciPy's spatial package, which most commands do without
+
+    if len(similarity) < 2:
+        return np.empty((0, 4))
+    # fastcluster's "ward" is R's ward.D2, which squares what it is given.
+    tree = fastcluster.linkage(_root_distances(similarity), "ward", preserve_input=False)
+    tree[:, 2] **= 2
+    return tree  # type: ignore[no-any-return]
 
 
 @kernel
-def ward_merges(distances: np.ndarray, bits: np.ndarray) -> np.ndarray:
-    """The linkage matrix of ward.D, by nearest-neighbour chains (Murtagh 1983).
-
-    `distances` is from `dissimilarity`, and is overwritten; `bits` is its view as integers, which
-    keep the order of floats that are not negative. fastcluster takes twice as long on a block, and
-    cannot be called from a kernel.
-    """
-    (size, width), zero = distances.shape, distances.dtype.type(0)
-    never = bits.dtype.type(np.iinfo(bits.dtype).max)
-    sizes, hidden = np.ones(width, distances.dtype), np.zeros(width, bits.dtype)
-    chain, length, alive = np.empty(size, np.int64), 0, np.arange(size)
-    pairs, heights = np.empty((size - 1, 2), np.int64), np.empty(size - 1)
-    places = np.arange(size)  # among the alive
-    for step in range(size - 1):
-        if length == 0:
-            chain[0], length = 0, 1  # a merger keeps the lower row, so the first is never gone
-        while True:
-            last = chain[length - 1]
-            least, nearest = _nearest(bits[last], hidden, never)
-            if length > 1 and bits[last, chain[length - 2]] <= least:
-                break
-            chain[length], length = nearest, length + 1
-        length -= 2
-        kept, gone = min(chain[length], last), max(chain[length], last)
-        own, theirs, a, b = distances[kept], distances[gone], sizes[kept], sizes[gone]
-        pairs[step, 0], pairs[step, 1], heights[step], gap = kept, gone, own[gone], own[gone]
-        for other in range(width):
-            c = sizes[other]
-            merged = ((a + c) * own[other] + (b + c) * theirs[other] - c * gap) / (a + b + c)
-            own[other] = merged if merged > zero else zero
-        sizes[kept], hidden[gone], moved = a + b, never, alive[size - 1 - step]
-        alive[places[gone]], places[moved] = moved, places[gone]
-        for other in alive[: size - 1 - step]:
-            distances[np.uint64(other), np.uint64(kept)] = own[np.uint64(other)]
-    return _by_height(pairs, heights)
-
-
-@kernel
-def _by_height(pairs: np.ndarray, heights: np.ndarray) -> np.ndarray:
-    size, order = len(pairs) + 1, np.arange(len(pairs))
-    for step in range(len(pairs)):  # by rank, since numba's own sort takes seconds to compile
-        rank = 0
-        for other in range(len(pairs)):
-            rank += (heights[other] < heights[step]) | (heights[other] == heights[step]) & (
-                other < step
-            )
-        order[rank] = step
-    tree, above, sizes = np.empty((size - 1, 4)), np.arange(2 * size), np.ones(2 * size)
-    for step in range(len(pairs)):
-        left, right = pairs[order[step], 0], pairs[order[step], 1]
-        while above[left] != left:
-            above[left], left = size + step, above[left]
-        while above[right] != right:
-            above[right], right = size + step, above[right]
-        above[left] = above[right] = size + step
-        sizes[size + step] = sizes[left] + sizes[right]
-        tree[step, 0], tree[step, 1] = min(left, right), max(left, right)
-        tree[step, 2], tree[step, 3] = heights[order[step]], sizes[size + step]
-    return tree
-
-
-@kernel
-def dissimilarity(similarity: np.ndarray) -> np.ndarray:
-    """1 - r, of the first columns that make a square. The diagonal is infinite, as are further
-    columns up to a whole number of lanes, which spare each loop its ragged end."""
-    size, zero, one = len(similarity), similarity.dtype.type(0), similarity.dtype.type(1)
-    distances = np.full((size, -(-size // LANES) * LANES), np.inf, similarity.dtype)
+def _root_distances(similarity: np.ndarray) -> np.ndarray:
+    """The roots of 1 - similarity above the diagonal, row after row."""
+    size = len(similarity)
+    distances, used = np.empty(size * (size - 1) // 2), 0
     for row in range(size):
-        source, target = similarity[row], distances[row]
-        for column in range(size):
-            target[column] = one - source[column] if source[column] < one else zero
-        target[row] = np.inf
+        source, target = similarity[row, row + 1 :], distances[used:]
+        for at in range(len(source)):
+            target[at] = np.sqrt(max(1.0 - source[at], 0.0))
+        used += len(source)
     return distances
 
 
-def ward_tree(similarity: np.ndarray) -> np.ndarray:
-    """The linkage matrix of ward.D on 1 - similarity, with R's heights."""
-    # A chain could circle if rounding had left the two triangles different.
-    distances = dissimilarity(np.maximum(similarity, similarity.T, order="C"))
-    return ward_merges(distances, distances.view(f"i{distances.itemsize}"))
-
-
 @kernel
-def cut_merges(tree: np.ndarray, count: int) -> np.ndarray:
+def _cut_merges(tree: np.ndarray, count: int) -> np.ndarray:
     size = len(tree) + 1
     top = np.arange(2 * size - 1)
     for step in range(size - min(count, size) - 1, -1, -1):
@@ -118,7 +47,7 @@ def cut_merges(tree: np.ndarray, count: int) -> np.ndarray:
 
 def cut_tree(tree: np.ndarray, count: int) -> np.ndarray:
     """Labels of `count` clusters (at most one a leaf), numbered by first appearance."""
-    return cut_merges(np.array(tree, float, order="C"), int(count))
+    return _cut_merges(np.array(tree, float, order="C"), int(count))
 
 
 def top_of_tree(tree: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:

@@ -76,46 +76,63 @@ def _surprise(
 
 @dataclass(frozen=True)
 class MisfitModel:
-    totals: np.ndarray  # (cluster, gene), in the sample
+    """Of the hosts: the clusters with enough cells in the sample to tell what is ordinary."""
+
+    hosts: np.ndarray  # each cluster's number among them, or -1
+    totals: np.ndarray  # (host, gene), in the sample
     allowed: np.ndarray
-    limits: np.ndarray  # for each cluster, the score above which a cell is a misfit
+    limits: np.ndarray  # for each host, the score above which a cell is a misfit
 
     @cached_property
     def _known(self) -> tuple[np.ndarray, np.ndarray]:
         """A gene that may not be used is never a surprise."""
-        return np.where(self.allowed, self.totals, np.float32(np.inf)), self.totals.sum(
-            axis=1, dtype=float
-        )
+        totals = np.where(self.allowed, self.totals, np.float32(np.inf))
+        return totals, self.totals.sum(axis=1, dtype=float)
 
     def __reduce__(self) -> tuple[object, ...]:
-        return MisfitModel, (self.totals, self.allowed, self.limits)
+        return MisfitModel, (self.hosts, self.totals, self.allowed, self.limits)
 
     def shares(self, genes: np.ndarray) -> np.ndarray:
-        """(cluster, gene), of each cluster's counts."""
+        """(host, gene), of each host's counts."""
         return self.totals[:, genes] / self._known[1].clip(1e-30)[:, None]
 
-    def scores(self, cells: CompactRows, clusters: np.ndarray, sampled: bool) -> np.ndarray:
+    def scores(self, cells: CompactRows, hosts: np.ndarray, sampled: bool) -> np.ndarray:
         """A sampled cell is judged against the others, without its own counts."""
         scores = np.empty(len(cells), np.float32)
-        order = np.argsort(clusters, kind="stable")  # so that a cluster's totals stay in the cache
-        arrays = *cells[order].arrays, clusters[order].astype(np.int32), *self._known
+        order = np.argsort(hosts, kind="stable")  # so that a host's totals stay in the cache
+        arrays = *cells[order].arrays, hosts[order].astype(np.int32), *self._known
         scores[order] = _surprise(*arrays, float(sampled), settings.SURPRISE)
         return scores
 
+    def misfits_among(self, cells: CompactRows, hosts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Their positions and scores. No cell is in the sample; those of host -1 are skipped."""
+        at = np.flatnonzero(hosts >= 0)
+        scores = self.scores(cells[at], hosts[at], sampled=False)
+        is_misfit = scores > self.limits[hosts[at]]
+        return at[is_misfit], scores[is_misfit]
+
 
 def fit_misfits(
-    cells: CompactRows, clusters: np.ndarray, allowed: np.ndarray, everyone: int
-) -> tuple[MisfitModel, np.ndarray]:
-    """The model, and the sample's scores. The limits keep a bounded number of `everyone`."""
-    totals = np.zeros((clusters.max() + 1, cells.genes), np.float32)
-    add_rows(cells, clusters, totals)
-    model = MisfitModel(totals, allowed, np.zeros(len(totals), np.float32))
-    scores = model.scores(cells, clusters, True)
+    cells: CompactRows, clusters: np.ndarray, count: int, allowed: np.ndarray, everyone: int
+) -> tuple[MisfitModel, np.ndarray, np.ndarray]:
+    """The model, and the positions and scores of the sample's own misfits.
+
+    `clusters` are the sampled cells', of `count`. The limits keep a bounded number of `everyone`.
+    """
+    is_host = np.bincount(clusters[clusters >= 0], minlength=count) >= settings.FEWEST_HOST_CELLS
+    numbers = np.where(is_host, is_host.cumsum() - 1, -1)
+    hosts = np.append(numbers, -1)[clusters]
+    hosted = np.flatnonzero(hosts >= 0)
+    hosts, totals = hosts[hosted], np.zeros((is_host.sum(), cells.genes), np.float32)
+    add_rows(cells[hosted], hosts, totals)
+    model = MisfitModel(numbers, totals, allowed, np.zeros(len(totals), np.float32))
+    scores = model.scores(cells[hosted], hosts, sampled=True)
     room = min(MOST_MISFITS, MOST_NONZEROS / cells.lengths.mean()) / everyone
-    for cluster, members in members_by_group(clusters):
+    for host, members in members_by_group(hosts):
         size = len(members) * everyone / len(cells)
         share = max(
             min(settings.MISFIT_SHARE, room), min(SMALL_CLUSTER[0] / size, SMALL_CLUSTER[1])
         )
-        model.limits[cluster] = np.quantile(scores[members], 1 - share)
-    return model, scores
+        model.limits[host] = np.quantile(scores[members], 1 - share)
+    is_misfit = scores > model.limits[hosts]
+    return model, hosted[is_misfit], scores[is_misfit]

@@ -1,104 +1,176 @@
-"""The default method, out of core: fit the tree to the sample, walk it, and look for rare types."""
+"""The default method, out of core: fit the tree to samples, walk it, and look for rare types."""
 
 from dataclasses import dataclass
 
 import numpy as np
 from scipy import sparse
 
-from daskclust.analyses.atlas.blocks import (
-    CENTROIDS_PER_CLUSTER,
-    ClusterCentroids,
-    cluster_blocks,
-    draw_projections,
-)
-from daskclust.analyses.atlas.communities import MOST_PIECES, piece_count
+from daskclust.analyses.atlas import settings as constants
+from daskclust.analyses.atlas.dividing import NodeSettings, piece_count
+from daskclust.analyses.atlas.drawing import draw_and_refit
+from daskclust.analyses.atlas.growing import Cluster, Lineage, grow
 from daskclust.analyses.atlas.misfits import MisfitModel, fit_misfits
-from daskclust.analyses.atlas.node import NodeSettings
 from daskclust.analyses.atlas.rare_search import Misfits, RareSearch, RareTypes, search_clusters
 from daskclust.analyses.atlas.settings import AtlasSettings
-from daskclust.analyses.atlas.tree import LINEAGE_COLUMNS, LineageTree, fit_tree
-from daskclust.analyses.leaves import LeafSums, Leaves
+from daskclust.analyses.atlas.stability import companion_shares
+from daskclust.analyses.atlas.tree import LINEAGE_COLUMNS, LineageTree
+from daskclust.analyses.leaves import LeafSums, Leaves, with_sampled
 from daskclust.analyses.sample import Sample, rows_by_span, take_sample
 from daskclust.analyses.survey import Survey
 from daskclust.engine.percell import Derived, SpanTable
-from daskclust.engine.run import Run, per_span
+from daskclust.engine.run import Blocks, Kept, Run, per_span
 from daskclust.engine.spans import Span
 from daskclust.inputs.array import blocks_of
 from daskclust.inputs.stacked import Stacked
 from daskclust.maths.compact import CompactRows
-from daskclust.maths.hierarchy import agreement
 from daskclust.maths.kmeans import nearest
 from daskclust.maths.rows import members_by_group, unit_rows
 
-FEWEST_LEAVES = 4  # of a cluster, for the finer levels
 RARE_GAP = 1.0  # by which a rare type is set apart from its host in the embedding
 
 
 @dataclass(frozen=True)
 class _WalkBlock:
     tree: LineageTree
+    centres: list[np.ndarray]  # of each cluster's leaves
     misfit: MisfitModel | None
-    projections: np.ndarray
-    share: float  # the least number of block clusters a cell, when -k asks for very many
-    most_centroids: int
     places: SpanTable
     misfits: SpanTable
 
     def __call__(
         self, span: Span, counts: sparse.csr_matrix, batches: np.ndarray | None, sampled: np.ndarray
-    ) -> ClusterCentroids:
+    ) -> np.ndarray:
+        """The number of cells in each cluster."""
         cells = CompactRows.over(counts)
         clusters, places, clarity = self.tree.walk(cells, batches)
-        labels, votes = np.zeros(len(span), int), np.zeros((len(self.projections), len(span)), int)
-        first = 0
-        for _, members in members_by_group(self.tree.lineages()[clusters]):
-            own, own_votes = cluster_blocks(places[members], self.projections, self.share)
-            labels[members], votes[:, members] = first + own, first + own_votes
-            first += max(own.max(), own_votes.max()) + 1
+        firsts, leaves = np.cumsum([0, *map(len, self.centres)]), np.empty(len(span), np.int32)
+        for cluster, members in members_by_group(clusters):
+            centres = self.centres[cluster]
+            leaves[members] = firsts[cluster] + nearest(
+                places[members, : centres.shape[1]], centres
+            )
         self.places.save(
-            span,
-            clusters=clusters.astype("i2"),
-            places=places.astype("f2"),
-            votes=votes.astype("i2"),
-            clarity=clarity.astype("f2"),
+            span, leaves=leaves, places=places.astype("f2"), clarity=clarity.astype("f2")
         )
         if self.misfit is not None:
-            scores = self.misfit.scores(cells, clusters, False)
-            scores[np.searchsorted(span.rows, sampled)] = 0  # those are at hand already
-            at = np.flatnonzero(scores > self.misfit.limits[clusters])
-            found = Misfits(CompactRows.of(counts, at), span.rows[at], scores[at], clusters[at])
+            hosts = self.misfit.hosts[clusters]
+            hosts[np.searchsorted(span.rows, sampled)] = -1  # those are at hand already
+            at, scores = self.misfit.misfits_among(cells, hosts)
+            found = Misfits(CompactRows.of(counts, at), span.rows[at], scores, hosts[at])
             self.misfits.save(span, found=found)
-        return ClusterCentroids.of(places, labels, clusters, self.most_centroids)
+        return np.bincount(clusters, minlength=len(self.centres))
 
 
 @dataclass(frozen=True)
-class _AssignLeaves:
-    """A cell takes the nearest leaf of its own cluster; a rare type is one leaf."""
+class _LabelBlock:
+    """Moves cells to their rare types, each of which is one leaf, and adds up the leaves."""
 
     places: SpanTable
     target: SpanTable
-    centres: np.ndarray
-    clusters: np.ndarray  # of each leaf, the rare ones last
+    stability: np.ndarray  # of each leaf
     offsets: np.ndarray
 
     def __call__(
-        self, span: Span, rare: np.ndarray, types: np.ndarray, sampled: np.ndarray
+        self, span: Span, rare_rows: np.ndarray, rare_leaves: np.ndarray, sampled: np.ndarray
     ) -> LeafSums:
         cells = self.places.load(span)
-        places, leaves = cells["places"].astype(np.float32), np.empty(len(span), np.int16)
-        for cluster, members in members_by_group(cells["clusters"]):
-            own = np.flatnonzero(self.clusters == cluster)
-            leaves[members] = own[nearest(places[members], self.centres[own])]
-        support = agreement(cells["votes"], cells["clusters"]) * cells["clarity"] ** 2
-        leaves[np.searchsorted(span.rows, rare)] = len(self.centres) + types
+        leaves = cells["leaves"].copy()
+        leaves[np.searchsorted(span.rows, rare_rows)] = rare_leaves
+        support = self.stability[leaves] * cells["clarity"] ** 2
         self.target.save(span, leaves=leaves, support=support.astype(np.float16))
-        embedded = _with_offsets(self.offsets, places, leaves)
-        return LeafSums.of(span, embedded, leaves, len(self.clusters), sampled, cells["votes"])
+        embedded = _Offsets(self.offsets)(cells["places"].astype(np.float32), leaves)
+        return LeafSums.of(span, embedded, leaves, len(self.offsets), sampled, support)
 
 
-def _with_offsets(offsets: np.ndarray, places: np.ndarray, leaves: np.ndarray) -> np.ndarray:
+@dataclass(frozen=True)
+class _Offsets:
     """X_daskclust: a cell's place within its lineage, beside the lineage's own."""
-    return np.hstack([places, offsets[leaves] * (leaves >= 0)[:, None]])
+
+    offsets: np.ndarray  # of each leaf
+
+    def __call__(self, places: np.ndarray, leaves: np.ndarray) -> np.ndarray:
+        return np.hstack([places, self.offsets[leaves] * (leaves >= 0)[:, None]])
+
+
+class _Drawn:
+    """The cells that the clusters rest on."""
+
+    def __init__(self, clusters: list[Cluster]) -> None:
+        counts = [len(cluster.centres) for cluster in clusters]
+        self.owners = np.repeat(np.arange(len(clusters)), counts)  # of each leaf
+        firsts = np.cumsum([0, *counts])
+        rows = np.concatenate([cluster.rows for cluster in clusters])
+        leaves = np.concatenate([own.leaves + first for own, first in zip(clusters, firsts)])
+        order = np.argsort(rows)
+        self._rows, self._leaves = rows[order], leaves[order]
+
+    def leaves_of(self, rows: np.ndarray) -> np.ndarray:
+        """-1 for a cell that is not among them."""
+        at = np.searchsorted(self._rows[:-1], rows)
+        return np.where(self._rows[at] == rows, self._leaves[at], -1)
+
+    def clusters_of(self, rows: np.ndarray) -> np.ndarray:
+        return np.append(self.owners, -1)[self.leaves_of(rows)]
+
+
+def _by_first_lot(batches: np.ndarray, sampled: np.ndarray) -> np.ndarray:
+    """Numbered anew by their first appearance in `sampled`, so that rows' order has no say."""
+    firsts = np.full(batches.max() + 1, len(sampled))
+    np.minimum.at(firsts, sampled, np.arange(len(sampled)))
+    return np.argsort(np.argsort(firsts, kind="stable")).astype(batches.dtype)[batches]
+
+
+def _walk_and_search(
+    run: Run,
+    surveyed: Survey,
+    blocks: Blocks,
+    batches: np.ndarray | None,
+    tree: LineageTree,
+    clusters: list[Cluster],
+    sampled_clusters: np.ndarray,
+    cells: Kept,
+    about: NodeSettings,
+) -> tuple[SpanTable, RareTypes]:
+    """Every cell's leaf and place, and the rare types among those that fit worst."""
+    sample, misfit = surveyed.sample, None
+    if about.allowed is not None:
+        item = cells, sampled_clusters, len(clusters), about.allowed, len(surveyed)
+        misfit, sampled_misfits, scores = run.map("Profiling clusters", fit_misfits, [item])[0]
+    centres = [cluster.centres for cluster in clusters]
+    tables = surveyed.table(run, "places"), surveyed.table(run, "misfits")
+    step = _WalkBlock(tree, centres, misfit, *tables)
+    sizes = run.reduce("Placing cells", step, with_sampled(surveyed, blocks.each(batches)))
+    if misfit is None:
+        return step.places, RareTypes.joined([])
+    by_row = None
+    if batches is not None:
+        by_row = np.zeros(surveyed.matrix.shape[0], batches.dtype)
+        by_row[surveyed.rows] = batches
+    search = RareSearch(misfit, by_row, about.projections, run.seed)
+    hosts = np.append(misfit.hosts, -1)[sampled_clusters]
+    rare = search_clusters(
+        run, search, step.misfits, cells, sample, hosts, sampled_misfits, scores, sizes
+    )
+    return step.places, rare
+
+
+def _offsets(tree: LineageTree, rare: RareTypes, rng: np.random.Generator) -> np.ndarray:
+    """Of each cluster, and then of each rare type."""
+    offsets = tree.offsets(rng)
+    if not len(rare.hosts):
+        return offsets
+    offsets = np.pad(offsets, ((0, 0), (0, LINEAGE_COLUMNS - offsets.shape[1])))
+    steps = RARE_GAP * unit_rows(rng.standard_normal((len(rare.hosts), LINEAGE_COLUMNS), "f4"))
+    return np.vstack([offsets, offsets[rare.hosts] + steps])
+
+
+def _sampled_embedding(run: Run, surveyed: Survey, rep: Stacked | None) -> tuple[Blocks, Sample]:
+    """The blocks and the sample of what is clustered: the counts, or else the user's `rep`."""
+    blocks, sample = surveyed.blocks, surveyed.sample
+    if rep is None or rep is surveyed.matrix:
+        return blocks, sample
+    blocks = blocks_of(rep, blocks.spans, run.scheduler)
+    return blocks, take_sample(run, "the embedding", blocks, sample.rows, sample.lots)
 
 
 def cluster_atlas(
@@ -111,85 +183,60 @@ def cluster_atlas(
     rep: Stacked | None = None,
 ) -> Leaves:
     """`batches` covers the kept cells. `allowed` genes are used, or else the user's `rep`."""
-    blocks, sample, spans = surveyed.blocks, surveyed.sample, surveyed.blocks.spans
-    if rep is not None and rep is not surveyed.matrix:
-        blocks = blocks_of(rep, spans, run.scheduler)
-        sample = take_sample(run, "the embedding", blocks, sample.rows, sample.lots)
+    blocks, sample = _sampled_embedding(run, surveyed, rep)
     cells = run.keep("Gathering the sample", Sample.load, sample)
-    own_batches = None if batches is None else batches[surveyed.ranks_of(sample.rows)]
+    order, own_batches = sample.by_lot, None
+    if batches is not None:
+        ranks = surveyed.ranks_of(sample.rows)[order]
+        batches = _by_first_lot(batches, batches[ranks])
+        own_batches = batches[ranks]
+    wanted_leaves = max(piece_count(len(sample)), constants.LEAVES_PER_ASKED * (k or 0))
     about = NodeSettings(
-        settings.genes, allowed if rep is None else None, sample.stands_for(len(surveyed))
+        settings.genes,
+        settings.projections,
+        allowed if rep is None else None,
+        sample.stands_for(len(surveyed)),
+        wanted_leaves / len(sample),
     )
-    tree, clusters = fit_tree(run, cells, sample.lots, own_batches, about)
-    misfit, scores = None, np.empty(0)
-    if about.allowed is not None:
-        item = cells, clusters, about.allowed, len(surveyed)
-        misfit, scores = run.map("Profiling clusters", fit_misfits, [item])[0]
-
-    # Leaves in all: as many as a node has pieces, or twice the clusters that -k asks for.
-    wanted = max(piece_count(len(sample)), 2 * (k or 0))
-    projections = draw_projections(settings.projections, tree.width, run.stream("projections"))
-    step = _WalkBlock(
-        tree,
-        misfit,
-        projections,
-        min(wanted / len(sample), 1),
-        max(CENTROIDS_PER_CLUSTER, 2 * wanted * (wanted > MOST_PIECES)),
-        surveyed.table(run, "places"),
-        surveyed.table(run, "misfits"),
-    )
-    sampled = rows_by_span(spans, sample.rows)
-    items = [(*item, own) for item, own in zip(blocks.each(batches), sampled)]
-    centroids = run.reduce("Clustering blocks", step, items)
-    sizes = np.bincount(centroids.clusters, centroids.sizes, len(tree.paths))
-    centroids = centroids.merged(
-        np.maximum(np.ceil(wanted * sizes / sizes.sum()), FEWEST_LEAVES).astype(int)
+    root = Lineage((), order, own_batches, None, None)
+    branch = grow(run.map, cells, sample.rows, root, about, run.seed)
+    refitted = draw_and_refit(run, surveyed, blocks, batches, branch, about)
+    tree = refitted.branch.tree
+    clusters = [refitted.branch.clusters[path] for path in tree.paths]
+    drawn = _Drawn(clusters)
+    places, rare = _walk_and_search(
+        run, surveyed, blocks, batches, tree, clusters, drawn.clusters_of(sample.rows), cells, about
     )
 
-    rare = RareTypes.joined([])
-    if misfit is not None:
-        by_row = None
-        if batches is not None:
-            by_row = np.zeros(surveyed.matrix.shape[0], batches.dtype)
-            by_row[surveyed.rows] = batches
-        search = RareSearch(misfit, by_row, settings.projections, run.seed)
-        rare = search_clusters(
-            run, search, step.misfits, cells, sample.rows, clusters, scores, sizes
-        )
+    first_rare = len(drawn.owners)
+    owners = np.r_[drawn.owners, len(clusters) + np.arange(len(rare.hosts))]
+    shares = sparse.block_diag([companion_shares(clusters), np.diag(rare.stability)], "coo")
+    is_own = owners[shares.row] == owners[shares.col]
+    stability = np.bincount(shares.row, shares.data * is_own, len(owners))
+    offsets = _offsets(tree, rare, run.stream("layout of lineages"))[owners]
+    labels = surveyed.table(run, "leaves")
+    moved = rows_by_span(blocks.spans, rare.rows)
+    rare_leaves = np.split(first_rare + rare.types, np.cumsum(list(map(len, moved)))[:-1])
+    items = [(*item, *own) for item, *own in zip(per_span(blocks.spans), moved, rare_leaves)]
+    step = _LabelBlock(places, labels, stability, offsets)
+    sums = run.reduce("Labelling cells", step, with_sampled(surveyed, items))
 
-    rng = run.stream("layout of lineages")
-    offsets = tree.offsets(rng)
-    if len(rare.hosts):
-        offsets = np.pad(offsets, ((0, 0), (0, LINEAGE_COLUMNS - offsets.shape[1])))
-        steps = RARE_GAP * unit_rows(rng.standard_normal((len(rare.hosts), LINEAGE_COLUMNS), "f4"))
-        offsets = np.vstack([offsets, offsets[rare.hosts] + steps])
-    owners = np.r_[centroids.clusters, len(tree.paths) + np.arange(len(rare.hosts))]
-    centres, labels = centroids.sums / centroids.sizes[:, None], surveyed.table(run, "leaves")
-    assign = _AssignLeaves(step.places, labels, centres.astype(np.float32), owners, offsets[owners])
-    moved = rows_by_span(spans, rare.rows)
-    types = np.split(rare.types, np.cumsum([len(rows) for rows in moved])[:-1])
-    items = [(*item, *own) for item, *own in zip(per_span(spans), moved, types, sampled)]
     leaves = labels.column("leaves", -1, np.int32)
-    places = step.places.column("places", 0, np.float32, tree.width)
-    lineages = tree.lineages()[np.r_[centroids.clusters, rare.hosts]]
+    own_places = places.column("places", 0, np.float32, tree.width)
+    extra = [(counts, first_rare + own) for counts, own in rare.cells]
+    genes = np.empty(0, int)
+    if rep is None:
+        extra += [(counts, drawn.leaves_of(rows)) for counts, rows in refitted.describing]
+        genes = np.unique(np.concatenate([node.embedding.genes for node in tree.nodes.values()]))
     return Leaves(
         leaves,
         labels.column("support", np.nan, np.float32),
-        Derived(_Offsets(offsets[owners]), (places, leaves), (tree.width + offsets.shape[1],)),
-        run.reduce("Labelling cells", assign, items),
+        Derived(_Offsets(offsets), (own_places, leaves), (tree.width + offsets.shape[1],)),
+        sums,
         owners,
-        np.unique(np.concatenate([n.embedding.genes for n in tree.nodes.values()]))
-        if rep is None
-        else np.empty(0, int),
-        lineages=lineages,
-        extra=[(counts, len(centres) + own) for counts, own in rare.cells],
+        genes,
+        lineages=tree.lineages()[np.r_[drawn.owners, rare.hosts]],
+        companion_shares=shares.tocsr(),
+        extra=extra,
         cells=cells if sample is surveyed.sample else None,
     )
-
-
-@dataclass(frozen=True)
-class _Offsets:
-    offsets: np.ndarray
-
-    def __call__(self, places: np.ndarray, leaves: np.ndarray) -> np.ndarray:
-        return _with_offsets(self.offsets, places, leaves)

@@ -12,7 +12,7 @@ from daskclust.maths.ensemble import Centroids
 from daskclust.maths.jit import kernel
 from daskclust.maths.kmeans import nearest
 from daskclust.maths.profiles import DETECTED, SHARE, SURE, Profiles
-from daskclust.maths.rows import members_by_group, renumber, shrunken_whitening, unit_rows
+from daskclust.maths.rows import members_by_group, shrunken_whitening, unit_rows
 from daskclust.maths.selection import informative_genes
 
 GENES, COMPONENTS, MOST_CANDIDATES = 1000, 20, 30
@@ -28,11 +28,9 @@ def find_candidates(
     rows: np.ndarray, misfit: np.ndarray, projections: int, rng: np.random.Generator
 ) -> np.ndarray:
     """Each misfit's candidate. Blocks go by misfit, so that a rare type is dense in the first."""
-    order, matrices = (
-        np.argsort(-misfit, kind="stable"),
-        draw_projections(projections, rows.shape[1], rng),
-    )
-    labels = renumber(cluster_blocks(rows[order], matrices)[0])
+    order = np.argsort(-misfit, kind="stable")
+    matrices = draw_projections(projections, rows.shape[1], rng)
+    labels = cluster_blocks(rows[order], matrices, settings.RARE_BLOCK_CELLS)
     count = int(np.clip(len(rows) // 8, 2, MOST_CANDIDATES))
     return nearest(rows, unit_rows(Centroids.of(rows[order], labels).merged(count).sums))
 

@@ -5,12 +5,15 @@ from typing import Any
 
 import numpy as np
 
+from daskclust.analyses.atlas import settings
 from daskclust.analyses.atlas.misfits import MisfitModel
 from daskclust.analyses.atlas.rare import find_rare_types
+from daskclust.analyses.sample import Sample
 from daskclust.engine.percell import SpanTable
 from daskclust.engine.run import Run, stream
 from daskclust.maths.compact import CompactRows
 from daskclust.maths.quality import measure_cells
+from daskclust.maths.rows import members_by_label
 
 ORDINARY_CELLS = 1000  # at least, beside a cluster's misfits
 
@@ -22,7 +25,7 @@ class Misfits:
     counts: CompactRows
     rows: np.ndarray
     scores: np.ndarray
-    clusters: np.ndarray
+    hosts: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -30,6 +33,7 @@ class RareTypes:
     rows: np.ndarray  # rising
     types: np.ndarray
     hosts: np.ndarray  # the cluster that each type lay in
+    stability: np.ndarray  # of each type
     cells: list[tuple[CompactRows, np.ndarray]]  # the distinct ones, with their types
 
     @classmethod
@@ -38,8 +42,9 @@ class RareTypes:
         rows = np.concatenate([none, *(part.rows for part in parts)])
         types = np.concatenate([none, *(part.types + n for part, n in zip(parts, firsts))])
         hosts = np.concatenate([none, *(part.hosts for part in parts)])
+        stability = np.concatenate([np.empty(0), *(part.stability for part in parts)])
         cells = [(x, own + n) for part, n in zip(parts, firsts) for x, own in part.cells]
-        return cls(np.sort(rows), types[np.argsort(rows)], hosts, cells)
+        return cls(np.sort(rows), types[np.argsort(rows)], hosts, stability, cells)
 
 
 @dataclass(frozen=True)
@@ -51,36 +56,51 @@ class RareSearch:
 
     def __call__(
         self,
-        cluster: int,
+        host: int,
         size: int,
         misfits: Misfits,
         sample: CompactRows,
         ordinary: np.ndarray,
         ordinary_rows: np.ndarray,
     ) -> RareTypes:
-        own, rng = np.flatnonzero(misfits.clusters == cluster), stream(self.seed, "rare", cluster)
+        own, rng = np.flatnonzero(misfits.hosts == host), stream(self.seed, "rare", host)
         # Copies of a cell count once, and go where it goes.
         prints = measure_cells(misfits.counts[own].csr())[1]
         _, firsts, copy_of = np.unique(prints, return_index=True, return_inverse=True)
         distinct = own[firsts]
-        chosen = np.sort(rng.permutation(len(ordinary))[: max(len(distinct), ORDINARY_CELLS)])
-        rows = np.r_[misfits.rows[distinct], ordinary_rows[chosen]]
-        types = find_rare_types(
-            misfits.counts[distinct],
-            misfits.scores[distinct],
-            sample[ordinary[chosen]],
-            (size - len(own)) / max(len(chosen), 1),
-            None if self.batches is None else self.batches[rows],
-            lambda genes: np.delete(self.model.shares(genes), cluster, axis=0),
-            self.model.allowed,
-            self.projections,
-            rng,
-        )
+
+        def search() -> np.ndarray:
+            chosen = rng.permutation(len(ordinary))[: max(len(distinct), ORDINARY_CELLS)]
+            rows = np.r_[misfits.rows[distinct], ordinary_rows[chosen]]
+            return find_rare_types(
+                misfits.counts[distinct],
+                misfits.scores[distinct],
+                sample[ordinary[chosen]],
+                (size - len(own)) / max(len(chosen), 1),
+                None if self.batches is None else self.batches[rows],
+                lambda genes: np.delete(self.model.shares(genes), host, axis=0),
+                self.model.allowed,
+                self.projections,
+                rng,
+            )
+
+        types = search()
         if not (is_rare := types >= 0).any():
             return RareTypes.joined([])
+        stability = np.mean([_best_jaccards(types, search()) for _ in range(settings.REDRAWS)], 0)
         cells = CompactRows.joined([misfits.counts[distinct[is_rare]]]), types[is_rare]
-        moved, hosts = is_rare[copy_of], np.full(types.max() + 1, cluster)
-        return RareTypes(misfits.rows[own[moved]], types[copy_of[moved]], hosts, [cells])
+        moved = is_rare[copy_of]
+        hosts = np.flatnonzero(self.model.hosts == host).repeat(len(stability))
+        return RareTypes(misfits.rows[own[moved]], types[copy_of[moved]], hosts, stability, [cells])
+
+
+def _best_jaccards(types: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """Of each type, with the most like it among the others. -1 is no type."""
+    own = types[:, None] == np.arange(types.max() + 1)
+    theirs = others[:, None] == np.arange(others.max() + 1)
+    both = own.T.astype(float) @ theirs
+    either = own.sum(axis=0)[:, None] + theirs.sum(axis=0) - both
+    return (both / either).max(axis=1, initial=0)
 
 
 def _gather(table: SpanTable, sample: CompactRows, at: np.ndarray, *about: np.ndarray) -> Misfits:
@@ -94,20 +114,23 @@ def search_clusters(
     run: Run,
     search: RareSearch,
     table: SpanTable,
-    sample: Any,
-    rows: np.ndarray,
-    clusters: np.ndarray,
+    cells: Any,
+    sample: Sample,
+    hosts: np.ndarray,
+    at: np.ndarray,
     scores: np.ndarray,
     sizes: np.ndarray,
 ) -> RareTypes:
-    """`sample` is on the workers, and `rows`, `clusters` and `scores` are of its cells."""
-    is_misfit = scores > search.model.limits[clusters]
-    at = np.flatnonzero(is_misfit)
+    """`cells` are the sample's counts on the workers, and `hosts` are theirs. Its misfits are `at`
+    these positions, with these `scores`. `sizes` are of the clusters."""
     misfits = run.keep(
-        "Gathering misfits", _gather, table, sample, at, rows[at], scores[at], clusters[at]
+        "Gathering misfits", _gather, table, cells, at, sample.rows[at], scores, hosts[at]
     )
-    items = []
-    for host in np.argsort(-sizes, kind="stable").tolist():
-        ordinary = np.flatnonzero(~is_misfit & (clusters == host))
-        items.append((host, int(sizes[host]), misfits, sample, ordinary, rows[ordinary]))
+    sizes = sizes[search.model.hosts >= 0]
+    ordinary = sample.by_lot[~np.isin(sample.by_lot, at)]
+    items = [
+        (host, int(sizes[host]), misfits, cells, ordinary[own], sample.rows[ordinary[own]])
+        for host, own in members_by_label(hosts[ordinary]).items()
+    ]
+    items.sort(key=lambda item: -item[1])
     return RareTypes.joined(run.map("Looking for rare types", search, items, save=False))

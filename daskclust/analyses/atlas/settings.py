@@ -1,4 +1,4 @@
-"""The constants that decide most in the default method. docs/methods.md says how they were
+"""The constants that decide the default method's clusters. docs/methods.md says how they were
 chosen and checked."""
 
 from dataclasses import dataclass
@@ -10,31 +10,125 @@ class AtlasSettings:
     projections: int = 5
 
 
-# ---- A node of the tree
-COMPONENTS = 50
-GIVEN_COMPONENTS = 67  # of a user's embedding, which is often 64 wide and should stay whole
-NODE_CELLS = 16_000  # at most this many of its sampled cells are used to fit it
-FEWEST_CELLS = 20  # to look inside it at all
-NEIGHBOURS = 15
-# Groups with a smaller share of links between them are lineages, each fitted afresh.
-ISLAND = 0.004
+# ---- The cells that a lineage rests on
 
-# ---- When two groups of cells are different types; see `joining.apartness`
-ONE_POPULATION = 3.0  # standard deviations; the halves of one Gaussian are 2.65 apart
-CLEAR_VALLEY, DEEP_VALLEY = 4.3, 7.0
-SURE_SIZE = 120  # the harmonic size at which a gap is mostly believed
-CLEAR_MARKERS = 0.43  # the mean switch of the best 20 genes
-STATE_MARKERS = 0.2  # of the best 5 on each side, for states along a continuum
-DISTINCT = 1.0
-PANEL_WEIGHT = 1.8
-FEWEST_TYPE_CELLS = 4
+# Lineages draw more cells if the median cluster has fewer than this in the first sample.
+ENOUGH_CELLS = 200
+# A lineage then draws this many for each type that it seems to hold. More find closer types.
+DRAWN_CELLS = 1500
+# A draw that would not multiply a lineage's cells by this much is not worth a read.
+LEAST_GAIN = 2
+
+# ---- A node's embedding
+
+# A lineage with fewer cells is one cluster.
+FEWEST_CELLS = 20
+# A node is fitted to at most this many of its cells, and then places the others.
+NODE_CELLS = 16_000
+# It takes this many of every batch as well, since each needs an offset.
+NODE_CELLS_PER_BATCH = 60
+# Principal components; those that are mostly noise are faded.
+COMPONENTS = 50
+# A user's embedding is often 64 wide, and should stay whole.
+GIVEN_COMPONENTS = 67
+# Each cell is linked to this many neighbours.
+NEIGHBOURS = 15
+# In a small node it has one for so many cells, down to a least number.
+CELLS_PER_NEIGHBOUR = 12
+FEWEST_NEIGHBOURS = 6
 
 # ---- SHARP's blocks
-BLOCK_CELLS = 128  # hclust costs each cell in proportion to this
-CELLS_PER_BLOCK_CLUSTER = 10
+
+# hclust costs each cell in proportion to the size of its block.
+BLOCK_CELLS = 256
+# More columns keep distances better, and make the projections more alike.
+PROJECTED_COLUMNS = 40
+# A block is cut into clusters of about this size, far finer than types, so that rare ones survive.
+CELLS_PER_BLOCK_CLUSTER = 16
+# A small block is cut into this many, unless they would have under so many cells.
+FEWEST_BLOCK_CLUSTERS = 20
+SMALLEST_BLOCK_CLUSTER = 8
+# sMetaC merges the blocks' clusters into groups of about this size, within these numbers.
+CELLS_PER_GROUP = 100
+FEWEST_GROUPS = 8
+MOST_GROUPS = 40
+# Each cell takes the group of most of its neighbours, this many times over.
+VOTES = 3
+
+# ---- When two groups are different types; see `joining.Groups`
+
+# Groups with a smaller share of their links between them do not touch, and are never joined.
+TOUCHING = 0.002
+# Among so few groups, links are too scarce to say which touch.
+FEW_GROUPS = 8
+# A smaller group joins the nearest, however far that is.
+FEWEST_TYPE_CELLS = 4
+# Two types are at least this many standard deviations apart; the halves of one Gaussian are 2.65.
+ONE_POPULATION = 3.0
+# A valley this deep is enough, if the best 20 genes switch this clearly, from 0 to 1.
+DEEP_VALLEY = 7.0
+CLEAR_MARKERS = 0.43
+# States along a continuum need 5 genes on each side that switch this clearly, and so many cells.
+STATE_MARKERS = 0.2
+STATE_CELLS = 150
+# Beyond this valley, the cells that a sampled cell stands for count towards those.
+CLEAR_VALLEY = 4.3
+# Other groups are two types if their gap, in units of the lineage's spread, times the factors
+# below, reaches this. A lower value gives more clusters.
+DISTINCT = 1 / 0.42
+# The groups' own width has this share in that unit.
+WIDTH_POWER = 0.2
+# The gap counts for more between large groups with few links; it is half believed at this size.
+SURE_SIZE = 120
+BELIEF_POWER = 0.4
+# It counts for more where genes switch on both sides more clearly than is usual.
+USUAL_SWITCH = 0.25
+LEAST_SWITCH = 0.05
+SWITCH_POWER = 0.2
+# It counts for less in cells that show more genes than is usual, where slight differences are wide.
+USUAL_GENES = 700
+LEAST_GENES = 1000
+GENES_POWER = 0.5
+# It counts for more in a panel, whose every gene was chosen to tell types apart.
+PANEL_WEIGHT = 1.8
+# Two groups are a batch's remains if a cell's batch gives away its group this often.
+FOLLOWS_BATCH = 0.8
+# A batch with fewer cells in a lineage cannot be corrected there.
+THIN_BATCH = 25
+
+# ---- The borders between a node's children
+
+# Types with a smaller share of their links between them are lineages, each fitted afresh.
+ISLAND = 0.004
+# A lineage may have any shape, so it is known by pieces of about this size, up to so many in all.
+CELLS_PER_PIECE = 30
+MOST_PIECES = 160
+# A piece with fewer cells is likely a stray, and draws no others to its lineage.
+SOLID_PIECE = 3
+# Between types the border is Fisher's discriminant, fitted this many times to its own answers.
+REFITS = 8
+# Its covariance is pulled at least this far towards a sphere.
+LEAST_SHRINKAGE = 0.05
+
+# ---- Finer levels and stability, which do not change the clusters
+
+# Each cluster has at least this many leaves, and there are this many for each that -k asks for.
+FEWEST_LEAVES = 4
+LEAVES_PER_ASKED = 2
+# A node's cells are dealt into new blocks this many times, with so many new projections each.
+REDRAWS = 3
+REDRAWN_PROJECTIONS = 3
 
 # ---- Rare types
-SURPRISE = 5.0  # nats, beyond which a gene's count is unlike the cell's cluster
-MISFIT_SHARE = 0.06  # of each cluster, kept with all genes for the rare types' blocks
+
+# A cluster with fewer cells in the first sample cannot show what is ordinary in it.
+FEWEST_HOST_CELLS = 25
+# Beyond this many nats, a gene's count is unlike the cell's cluster.
+SURPRISE = 5.0
+# This share of each cluster, the most surprising, is kept with all genes and clustered again.
+MISFIT_SHARE = 0.06
+# They go into blocks by their surprise. In small blocks a rare type is a large part of the first.
+RARE_BLOCK_CELLS = 128
+# A rare type has at least this many cells, and this many markers.
 FEWEST_RARE_CELLS = 10
 RARE_MARKERS = 15

@@ -1,13 +1,11 @@
-"""The tree of embeddings: fitted to the sample, a task a node, and then walked by every cell."""
+"""The tree of embeddings, which every cell walks down."""
 
 from dataclasses import dataclass
-from typing import Any
+from functools import cached_property
 
 import numpy as np
 
-from daskclust.analyses.atlas import settings
-from daskclust.analyses.atlas.node import Node, NodeSettings, fit_node
-from daskclust.engine.run import Run, stream
+from daskclust.analyses.atlas.node import Node
 from daskclust.maths.compact import CompactRows
 from daskclust.maths.rows import members_by_group
 
@@ -22,7 +20,7 @@ class LineageTree:
     nodes: dict[Path, Node]
     paths: list[Path]  # of each cluster; all but its last step name the node that it lies in
 
-    @property
+    @cached_property
     def width(self) -> int:
         return max(node.embedding.width for node in self.nodes.values())
 
@@ -52,7 +50,7 @@ class LineageTree:
                     waiting.append((below, rows[members]))
                     continue
                 clusters[rows[members]] = numbers[below]
-                own = placed[members] - node.of_lineages * node.centres[child]
+                own = node.within(child, placed[members])
                 places[rows[members], : own.shape[1]] = own
         return clusters, places, clarity
 
@@ -69,70 +67,3 @@ class LineageTree:
                     centre = node.centres[child, :LINEAGE_COLUMNS]
                     offsets[number] += LINEAGE_GAP * centre @ turns[path[:depth]][: len(centre)]
         return offsets
-
-
-@dataclass(frozen=True)
-class _FitNode:
-    about: NodeSettings
-    seed: int
-
-    def __call__(
-        self,
-        path: Path,
-        cells: CompactRows,
-        members: np.ndarray,
-        lots: np.ndarray,
-        batches: Any,
-        alike: Any,
-    ) -> tuple[Node | None, np.ndarray, np.ndarray | None]:
-        rng = stream(self.seed, "node", len(path), *path)
-        node, children, pieces = fit_node(
-            cells[members], lots, batches, self.about, rng, alike=alike
-        )
-        return (
-            node if children.max() > 0 or not path else None,
-            children.astype(np.int16),
-            None if batches is None else pieces.astype(np.int16),
-        )
-
-
-def fit_tree(
-    run: Run, cells: Any, lots: np.ndarray, batches: np.ndarray | None, about: NodeSettings
-) -> tuple[LineageTree, np.ndarray]:
-    """The tree, and the cluster of each sampled cell. `cells` is their counts, on the workers."""
-    nodes, ends = dict[Path, Node](), dict[Path, np.ndarray]()
-    level: dict[Path, np.ndarray] = {(): np.arange(len(lots), dtype=np.int32)}
-    alike: dict[Path, np.ndarray] = {}
-    while level:
-        paths = sorted(level, key=lambda path: -len(level[path]))
-        items = [
-            (
-                p,
-                cells,
-                level[p],
-                lots[level[p]],
-                None if batches is None else batches[level[p]],
-                alike.get(p),
-            )
-            for p in paths
-        ]
-        fitted = run.map(
-            f"Fitting lineages, level {len(paths[0]) + 1}", _FitNode(about, run.seed), items
-        )
-        above, level = level, {}
-        for path, (node, children, pieces) in zip(paths, fitted):
-            if node is None:
-                ends[path] = above[path]
-                continue
-            nodes[path] = node
-            for child, members in members_by_group(children):
-                if pieces is not None:
-                    alike[(*path, child)] = pieces[members]
-                goes_on = node.of_lineages and len(members) >= settings.FEWEST_CELLS
-                (level if goes_on and children.max() else ends)[(*path, child)] = above[path][
-                    members
-                ]
-    clusters = np.empty(len(lots), np.int32)
-    for number, path in enumerate(sorted(ends)):
-        clusters[ends[path]] = number
-    return LineageTree(nodes, sorted(ends)), clusters

@@ -6,7 +6,6 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
-from daskclust.analyses.atlas.joining import Moments
 from daskclust.analyses.mapping.alignment import FEWEST_SHIFTED, Alignment, fit_alignment
 from daskclust.analyses.mapping.novelty import familiarity, profiles, unmatched_types
 from daskclust.maths.batches import fit_correction
@@ -24,6 +23,7 @@ from daskclust.maths.rows import (
     unit_rows,
 )
 from daskclust.maths.selection import informative_genes
+from daskclust.maths.separation import Moments
 
 GENES, COMPONENTS, NODE_CELLS = 2000, 24, 8000
 ONE_LINEAGE = 7.0  # standard deviations, within which types are told apart in a node of their own

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from daskclust.analyses.atlas import node as atlas
+from daskclust.analyses.atlas.dividing import NodeCells, NodeSettings, types_in_one_step
+from daskclust.analyses.atlas.settings import AtlasSettings
 from daskclust.analyses.copying import copied_blocks, copy_genes
 from daskclust.analyses.layouts.placing import among_anchors, width_of
 from daskclust.analyses.mapping.model import (
@@ -74,9 +75,10 @@ def _gather_sides(
     """With the query's own clusters."""
     rng, count = stream(seed, "query"), batches.max() + 1
     some = sample_per_group(batches, max(3 * NODE_CELLS // count, 60), rng)
+    some = some[np.argsort(sample.lots[some])]
     counts, own = sample.load()[some], batches[some] if count > 1 else None
-    about = atlas.NodeSettings(2000, allowed)
-    types = atlas.fit_node(counts, sample.lots[some], own, about, rng, in_one_step=True)[1]
+    about = NodeSettings(2000, AtlasSettings.projections, allowed)
+    types = types_in_one_step(NodeCells(counts, own, None, about), rng)
     return _Sides(known, Query(counts, batches[some], types), allowed)
 
 
