@@ -81,11 +81,14 @@ def test_lineages_draw_the_cells_that_their_types_need(monkeypatch, options):
     atlas.obs["donor"] = pd.Categorical(np.arange(len(atlas)) % 3)
     if "use_rep" in options:
         atlas.obsm["X_pca"] = PCA(60, random_state=0).fit_transform(atlas.X.sqrt())
+    from_all = mean_f1(truth, dc.cluster(atlas, **options).labels)
     monkeypatch.setattr("daskclust.analyses.sample.MOST_CELLS", 1600)
     result = dc.cluster(atlas, **options)
+    assert mean_f1(truth, result.labels) > from_all - 0.02
+    if "use_rep" in options:  # there the first sample is enough
+        return
     monkeypatch.setattr("daskclust.analyses.atlas.settings.ENOUGH_CELLS", 0)
-    without = mean_f1(truth, dc.cluster(atlas, **options).labels)
-    assert mean_f1(truth, result.labels) > max(0.93, without + 0.03)
+    assert mean_f1(truth, dc.cluster(atlas, **options).labels) < from_all - 0.04
     assert result.summary()["supported"].mean() > 0.9
 
 

@@ -14,6 +14,7 @@ from daskclust.analyses.layouts.umap import fuzzy_graph
 from daskclust.maths.compact import CompactRows
 from daskclust.maths.ensemble import wmetac
 from daskclust.maths.entropy import tally
+from daskclust.maths.hierarchy import nested_linkage
 from daskclust.maths.kmeans import nearest
 from daskclust.maths.lanes import from_bfloat16, to_panels
 from daskclust.maths.neighbours import nearest_neighbours, shared_neighbour_graph
@@ -87,6 +88,15 @@ def test_ward_trees(rng, size):
     expected[:, 2] = expected[:, 2] ** 2 / 2
     np.testing.assert_allclose(found, expected)
     assert hierarchy.is_valid_linkage(ward_tree(np.ones((size, size))))  # nothing but ties
+
+
+def test_every_level_is_a_cut_of_the_nested_tree(rng):
+    clusters = rng.integers(12, size=90)
+    tree = nested_linkage(
+        rng.normal(size=(90, 4)), rng.integers(1, 99, 90), [clusters, clusters % 3]
+    )
+    assert hierarchy.is_valid_linkage(tree) and hierarchy.is_monotonic(tree)
+    assert ari(cut_tree(tree, 12), clusters) == ari(cut_tree(tree, 3), clusters % 3) == 1
 
 
 def test_a_block_is_hclust_of_each_projection_and_then_wmetac(rng):

@@ -36,10 +36,8 @@ REFERENCES = {
 }  # fmt: skip
 _CLUSTERING = {
     "atlas": "Cells were clustered in a tree of embeddings: genes were chosen by their "
-    "heterogeneity "
-    "(Casey 2023) and principal components found afresh within each lineage, communities (Blondel "
-    "2008) were joined unless marker genes or a gap set them apart, and blocks of cells were then "
-    "clustered by an ensemble of random projections (Wan 2020).",
+    "heterogeneity (Casey 2023) and principal components found afresh within each lineage, and "
+    "{groups} were joined unless marker genes or a gap set them apart.",
     "sharp": "Cells were clustered by an ensemble of random projections (Wan 2020).",
     "scec": "Cells were clustered to maximise inter-cluster heterogeneity (Casey 2023).",
 }
@@ -54,6 +52,7 @@ _LIMITS = {
 }
 _MAPS = {"UMAP": "McInnes 2018", "t-SNE": "Poličar 2024"}
 _FIRST_RELEASE = "0.1.0"
+_LOUVAIN_RELEASE = "0.2.0"
 _OF_A_SUB = ("where", "method", "k", "resolution", "genes", "batch", "exclude_genes", "use_rep")
 MOST_MERGES = 10  # that are listed
 
@@ -123,11 +122,13 @@ def _cluster(step: Step) -> Iterator[str]:
         count = step.outcome.get("excluded_genes")
         genes = f"{count:,} gene{'s' * (count != 1)}" if count else "Genes"
         yield f"{genes} ({', '.join(settings['exclude_genes'])}) took no part in the clustering."
+    groups = "groups from an ensemble of random projections (Wan 2020)"
+    if step.version == _LOUVAIN_RELEASE:
+        groups = "communities (Blondel 2008)"
     if "use_rep" in settings:
         yield (
-            f"Cells were clustered in the given embedding {settings['use_rep']}: communities "
-            "(Blondel 2008) were found afresh within each lineage, and joined unless a gap set "
-            "them apart."
+            f"Cells were clustered in the given embedding {settings['use_rep']}: within each "
+            f"lineage, {groups} were joined unless a gap set them apart."
         )
     elif step.version == _FIRST_RELEASE and settings["method"] == "atlas":
         yield (
@@ -135,7 +136,7 @@ def _cluster(step: Step) -> Iterator[str]:
             "(Casey 2023)."
         )
     else:
-        yield _CLUSTERING[settings["method"]]
+        yield _CLUSTERING[settings["method"]].format(groups=groups)
     if "batch" in settings:
         yield (
             f"The effect of {_listed(settings['batch'])} was removed from the embedding, after "

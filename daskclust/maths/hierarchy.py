@@ -1,5 +1,7 @@
 """The cluster tree, whose leaves are small groups of cells, and the levels cut from it."""
 
+import heapq
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,11 +9,12 @@ import numpy as np
 from daskclust.maths.jit import kernel
 from daskclust.maths.lanes import to_panels
 from daskclust.maths.products import dense_product
-from daskclust.maths.rows import group_sums, indicator, squared_distances
+from daskclust.maths.rows import group_sums, indicator, members_by_group, squared_distances
 from daskclust.maths.ward import cut_tree
 
 LEVEL_STEP = 2  # the fine level has this many times the clusters
 SURE_SIZE = 1000
+WEIGHED_CELLS = 20_000  # the sizes in a larger input are scaled to this sum
 TILE_ROWS = 1024  # keeps a rows-by-centres product in the cache
 
 
@@ -62,10 +65,40 @@ class Tree:
         """The centroids of `count` clusters, and which of them the embedding can tell apart."""
         level, natural = self.level(count), self.level(self.natural_count)
         sums = group_sums(self.centroids * self.sizes[:, None], level, count)
-        siblings = (self.families[:, None] == self.families) & (natural[:, None] != natural)
-        members = indicator(level, count)
+        # One leaf stands for all that agree in these three, so that no table spans all leaves.
+        level_of, family, natural = np.unique([level, self.families, natural], axis=1)
+        siblings = (family[:, None] == family) & (natural[:, None] != natural)
+        members = indicator(level_of, count, np.float32)
         rivals = (members @ (members @ ~siblings).T > 0) & ~np.eye(count, dtype=bool)
         return (sums / np.bincount(level, self.sizes)[:, None]).astype(np.float32), rivals
+
+
+def _agglomerate(
+    centroids: np.ndarray, sizes: np.ndarray, power: float
+) -> Iterator[tuple[float, int, int]]:
+    """Each merger's cost, the row that is kept and the row that is gone, until one is left."""
+    count = len(sizes)
+    centroids, sizes, alive = centroids.copy(), sizes.copy(), np.ones(count, bool)
+
+    def costs(rows: np.ndarray) -> np.ndarray:
+        harmonic = sizes[rows, None] * sizes / (sizes[rows, None] + sizes)
+        trust = (harmonic / (harmonic + SURE_SIZE)) ** power
+        cost = np.sqrt(squared_distances(centroids[rows], centroids)) * trust
+        return np.where(alive & (rows[:, None] != np.arange(count)), cost, np.inf)
+
+    table = costs(np.arange(count))
+    least = table.min(axis=1)
+    while np.isfinite(least[kept := int(least.argmin())]):
+        gone = int(table[kept].argmin())
+        yield table[kept, gone], kept, gone
+        pair = [kept, gone]
+        stale = np.flatnonzero(np.isfinite(least) & (table[:, pair].min(axis=1) == least))
+        centroids[kept] = np.average(centroids[pair], axis=0, weights=sizes[pair])
+        sizes[kept], alive[gone] = sizes[pair].sum(), False
+        table[gone] = table[:, gone] = np.inf
+        table[kept] = table[:, kept] = costs(np.array([kept]))[0]
+        least[stale] = table[stale].min(axis=1)
+        least = np.minimum(least, table[kept])
 
 
 def nested_linkage(
@@ -76,37 +109,27 @@ def nested_linkage(
     Within a cluster, size counts about as in Ward's rule, which takes crumbs first; above, it
     counts for less, so that a rare type is not hung on whatever is nearest.
     """
-    centroids, sizes = centroids.astype(float), sizes.astype(float)
-    count, weight = len(sizes), max(1, sizes.sum() / 20_000)
+    count, centroids = len(sizes), centroids.astype(float)
+    sizes = sizes / max(1, sizes.sum() / WEIGHED_CELLS)
     nodes, leaves, alive = np.arange(count), np.ones(count), np.ones(count, bool)
     merges: list[tuple[float, ...]] = []
     height = 0.0
     for power, level in zip([0.5] + [0.25] * len(levels), [*levels, np.zeros(count, int)]):
-
-        def costs(rows: np.ndarray, power: float = power, level: np.ndarray = level) -> np.ndarray:
-            harmonic = sizes[rows, None] * sizes / (sizes[rows, None] + sizes) / weight
-            trust = (harmonic / (harmonic + SURE_SIZE)) ** power
-            cost = np.sqrt(squared_distances(centroids[rows], centroids)) * trust
-            allowed = (level[rows, None] == level) & alive & alive[rows, None]
-            return np.where(allowed & (rows[:, None] != np.arange(count)), cost, np.inf)
-
-        table, floor = costs(np.arange(count)), height
-        least = table.min(axis=1)
-        while np.isfinite(least[kept := int(least.argmin())]):
-            gone = int(table[kept].argmin())
-            stale = np.flatnonzero(
-                np.isfinite(least) & (table[:, [kept, gone]].min(axis=1) == least)
-            )
-            height = max(height, floor / 2 + table[kept, gone]) * (1 + 1e-9)
-            pair = [kept, gone]
+        # Each group is agglomerated alone, so that no table spans all leaves.
+        rows, floor = np.flatnonzero(alive), height
+        groups = [
+            [
+                (cost, rows[at[kept]], rows[at[gone]])
+                for cost, kept, gone in _agglomerate(centroids[rows[at]], sizes[rows[at]], power)
+            ]
+            for _, at in members_by_group(level[rows])
+        ]
+        for cost, kept, gone in heapq.merge(*groups):
+            height, pair = max(height, floor / 2 + cost) * (1 + 1e-9), [kept, gone]
             centroids[kept] = np.average(centroids[pair], axis=0, weights=sizes[pair])
             sizes[kept], leaves[kept], alive[gone] = sizes[pair].sum(), leaves[pair].sum(), False
             merges.append((*sorted(nodes[pair]), height, leaves[kept]))
             nodes[kept] = count + len(merges) - 1
-            table[gone] = table[:, gone] = np.inf
-            table[kept] = table[:, kept] = costs(np.array([kept]))[0]
-            least[stale] = table[stale].min(axis=1)
-            least = np.minimum(least, table[kept])
     return np.array(merges, float).reshape(-1, 4)
 
 

@@ -69,9 +69,9 @@ class Result(ResultTable):
         """A row for each cluster, or each value of the column `key`; for `qc`, for each sample.
 
         Clusters come with their evidence: `top_genes` are the most specific; `apart_by` sets each
-        apart from its `nearest` relative (a gene that it lacks has a minus); `stability` is the
-        share of a cell's companions in SHARP's projections that are in its cluster; and one that no
-        genes set apart is not `supported`. `doublets` is the mean score from `qc`.
+        apart from its `nearest` relative (a gene that it lacks has a minus); `stability` is how
+        well its cells stay together when they are drawn into new blocks, from 0 to 1; and one that
+        no genes set apart is not `supported`. `doublets` is the mean score from `qc`.
         """
         if key is None and not self.has_labels and "qc" in self.uns:
             return self.qc_summary()

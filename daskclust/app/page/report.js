@@ -143,7 +143,7 @@ function evidenceOf(group) {
   const facts = [
     ["Nearest cluster", group.nearest],
     ["Set apart from it by (a minus: lacks)", group.apart_by],
-    ["Stability: how often random projections agree", group.stability == null ? null : percent(group.stability)],
+    ["Stability: how well its cells stay together", group.stability == null ? null : percent(group.stability)],
     ["Confidence of its cells, from 0 to 1", group.confidence],
     ["Median counts", group.total_counts],
     ["Median genes", group.detected_genes],
