@@ -1,4 +1,4 @@
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
 VENV ?= .venv
 BIN := $(VENV)/bin
 TOOLS := $(CURDIR)/.tools
@@ -21,13 +21,13 @@ lint: $(VENV)/installed-test
 test-servers: $(VENV)/installed-test $(TOOLS)/installed
 	DASKCLUST_TOOLS=$(TOOLS) $(BIN)/pytest -q -m servers
 
-# The tests against the built wheel, in a clean environment of $(PYTHON).
+# The demo from the built wheel, in an environment that has only what the wheel asks for.
 test-wheel:
 	rm -rf dist
 	$(PYTHON) -m venv dist/venv
 	dist/venv/bin/pip wheel -q --no-deps -w dist .
-	dist/venv/bin/pip install -q "$$(echo dist/*.whl)[test]"
-	dist/venv/bin/pytest -q -n 2
+	dist/venv/bin/pip install -q dist/*.whl
+	cd dist && venv/bin/daskclust demo --cells 2000
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

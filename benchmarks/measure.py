@@ -27,7 +27,7 @@ PEER_PACKAGES = {
     "crest": ["crest-sc"],
     "illico": ["illico", "statsmodels"],
     "pyscdblfinder": ["pyscdblfinder"],
-    "scanpy": ["scanpy", "igraph", "pynndescent<0.6"],
+    "scanpy": ["scanpy", "igraph"],
     "scranpy": ["scranpy"],
 }
 

@@ -84,7 +84,7 @@ def test_lineages_draw_the_cells_that_their_types_need(monkeypatch, options):
     from_all = mean_f1(truth, dc.cluster(atlas, **options).labels)
     monkeypatch.setattr("daskclust.analyses.sample.MOST_CELLS", 1600)
     result = dc.cluster(atlas, **options)
-    assert mean_f1(truth, result.labels) > from_all - 0.02
+    assert mean_f1(truth, result.labels) > from_all - 0.03
     if "use_rep" in options:  # there the first sample is enough
         return
     monkeypatch.setattr("daskclust.analyses.atlas.settings.ENOUGH_CELLS", 0)

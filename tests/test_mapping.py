@@ -130,7 +130,7 @@ def test_the_classifier_matches_scikit_learn():
         .predict_proba(scores * 10**0.5)
     )
     np.testing.assert_allclose(softmax(scores @ weights + intercepts, axis=1), expected, atol=0.01)
-    binary = LogisticRegression(C=2).fit(scores, labels == 0)
+    binary = LogisticRegression(alpha=0.5).fit(scores, labels == 0)
     found = fit_binary_logistic(np.c_[scores, np.ones(300)].astype("f4"), labels == 0, 0.5)
     np.testing.assert_allclose(found, np.r_[binary.coef_[0], binary.intercept_], atol=0.01)
 

@@ -257,7 +257,7 @@ def test_real_files():
     zipfile.ZipFile(real("formats/zipped_matrix_folder.zip")).extractall("counts")
     assert (
         dc.open("counts").X.compute().sum()
-        == io.mmread(next(Path("counts").rglob("matrix.mtx*"))).sum()
+        == io.mmread(next(Path("counts").rglob("matrix.mtx*")), spmatrix=False).sum()
     )
 
 

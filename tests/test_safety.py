@@ -239,8 +239,8 @@ def test_a_converted_subset_goes_through_scanpy(atlas, clustered, name):
     import scanpy as sc
 
     dc.convert(atlas, name, result=clustered, where="cluster=0,1")
-    adata = ad.read_zarr(name) if name.endswith("zarr") else sc.read_h5ad(name)
-    sc.pp.calculate_qc_metrics(adata, percent_top=[20], inplace=True)
+    adata = ad.read_zarr(name) if name.endswith("zarr") else ad.read_h5ad(name)
+    sc.pp.calculate_qc_metrics(adata, percent_top=[20], out=False)
     np.testing.assert_array_equal(adata.obs["n_genes_by_counts"], adata.obs["detected_genes"])
     sc.pp.normalize_total(adata)
     sc.pp.log1p(adata)

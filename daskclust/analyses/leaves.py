@@ -40,14 +40,14 @@ class LeafSums:
         count: int,
         sampled: np.ndarray,
         support: np.ndarray,
-    ) -> "LeafSums":
+    ) -> LeafSums:
         leaves = leaves.astype(np.int64)
         sums = group_sums(embedded.astype(float), leaves, count)
         own = leaves[np.searchsorted(span.rows, sampled)].astype(np.int32)
         sizes = np.bincount(leaves, minlength=count)
         return cls(sums, sizes, np.bincount(leaves, support, count), [own])
 
-    def __add__(self, other: "LeafSums") -> "LeafSums":
+    def __add__(self, other: LeafSums) -> LeafSums:
         return LeafSums(*(a + b for a, b in zip(vars(self).values(), vars(other).values())))
 
 

@@ -51,7 +51,7 @@ class Draws:
     lengths: np.ndarray
     groups: np.ndarray  # the batches or lineages that they were drawn for
 
-    def __add__(self, other: "Draws") -> "Draws":
+    def __add__(self, other: Draws) -> Draws:
         return Draws(*map(np.concatenate, zip(vars(self).values(), vars(other).values())))
 
     def choose(self, limits: np.ndarray) -> np.ndarray | None:
@@ -68,7 +68,7 @@ class Draws:
             chosen.append(order[members[:quota]])
         return np.unique(np.concatenate(chosen))
 
-    def sample(self, chosen: np.ndarray, table: SpanTable, spans: list[Span]) -> "Sample":
+    def sample(self, chosen: np.ndarray, table: SpanTable, spans: list[Span]) -> Sample:
         """Of the cells at these rising positions, which were put aside in `table`."""
         rows = self.rows[chosen]
         holding = [span.number for span, own in zip(spans, rows_by_span(spans, rows)) if len(own)]

@@ -77,7 +77,7 @@ class _Partial:
     draws: Draws
     order: int
 
-    def __add__(self, other: "_Partial") -> "_Partial":
+    def __add__(self, other: _Partial) -> _Partial:
         return _Partial(*(getattr(self, f.name) + getattr(other, f.name) for f in fields(self)))
 
 

@@ -27,7 +27,7 @@ MOST_DENSE_VALUES = 2**25
 
 def pseudobulk(
     data: Any, *, groupby: Any = None, output: Path | None = None, **options: Unpack[Options]
-) -> "AnnData":
+) -> AnnData:
     """Sum the counts of each combination of keys that has cells.
 
     Args:

@@ -60,7 +60,7 @@ def qc(
         counts, rows, samples = call.counts, call.rows, _samples(call, sample)
         counts.require_counts("qc", or_normalised=False)
         codes = samples.codes.astype(np.int32)
-        largest = min(np.bincount(codes).max(), MOST_CELLS)
+        largest = min(int(np.bincount(codes).max()), MOST_CELLS)
         task = largest * (4 * counts.matrix.genes_per_cell + 15_000)
         run = call.begin(needs_of(counts.matrix, 80 * len(rows), task))
 

@@ -23,7 +23,7 @@ def simulate(
     donors: int = 4,
     donor_effect: float = 0.0,
     seed: int = 0,
-) -> "AnnData":
+) -> AnnData:
     """UMI counts sorted by donor, with obs["cell_type"] and obs["donor"].
 
     The `types` come in lineages of three, and the nth is n times as rare as the first. More `genes`

@@ -4,7 +4,7 @@ import functools
 import io
 import warnings
 from collections.abc import Callable
-from typing import Any, ParamSpec
+from typing import Any
 
 import matplotlib
 import numpy as np
@@ -13,7 +13,6 @@ from matplotlib.colors import hsv_to_rgb
 
 from daskclust.outputs.result_file import NO_MATCH
 
-P = ParamSpec("P")
 LONGEST_NAME = 28
 MISSING, UNASSIGNED = (0.85, 0.85, 0.85), (0.6, 0.6, 0.6)
 _GRID = 160  # squares across a map, in which labels are placed
@@ -42,7 +41,7 @@ class Figure(figure.Figure):
         return self.png()
 
 
-def styled(draw: Callable[P, Figure]) -> Callable[P, Figure]:
+def styled[**P](draw: Callable[P, Figure]) -> Callable[P, Figure]:
     """Among other things, names with a $ in them stay text."""
 
     @functools.wraps(draw)

@@ -79,7 +79,7 @@ class Dataset(Opened):
         return pd.DataFrame(columns, pd.Index(read_rows(self._call.cells.names, np.asarray(rows))))
 
     @cached_property
-    def X(self) -> "dask.array.Array":
+    def X(self) -> dask.array.Array:
         """The Dask array of CSR row blocks that every pass is a graph over, as float32."""
         matrix, rows, lease = self._readable
         array = blocks_of(matrix, spans_of(rows, matrix.genes_per_cell)).array

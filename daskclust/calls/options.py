@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
-from typing import Any, Literal, TypedDict, TypeVar
+from typing import Any, Literal, TypedDict
 
 from daskclust.analyses.survey import Filter
 from daskclust.engine.plan import Resources
@@ -10,8 +10,6 @@ from daskclust.errors import InputError, require_at_least, unknown
 from daskclust.given import Path, patterns_of
 from daskclust.inputs.source import ReadOptions
 from daskclust.outputs.job import Running
-
-T = TypeVar("T")
 
 
 class Options(TypedDict, total=False):
@@ -58,7 +56,7 @@ class Settings:
     include_excluded: bool = False
 
     @classmethod
-    def of(cls, options: Options) -> "Settings":
+    def of(cls, options: Options) -> Settings:
         for name in options.keys() - Options.__annotations__.keys():
             raise TypeError(str(unknown("option", name, Options.__annotations__, "daskclust")))
         given: dict[str, Any] = {
@@ -96,6 +94,6 @@ def require_only(options: Options, *allowed: str) -> None:
             raise InputError(f"--{name.replace('_', '-')} does not apply to this command.")
 
 
-def _take(kind: type[T], given: dict[str, Any]) -> T:
+def _take[T](kind: type[T], given: dict[str, Any]) -> T:
     names = [field.name for field in fields(kind)]  # type: ignore[arg-type]
     return kind(**{name: given.pop(name) for name in names if name in given})

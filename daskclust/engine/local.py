@@ -39,7 +39,7 @@ class _Workers:
         self._folder, self._restarts, self._address = folder, RESTARTS_PER_WORKER * count, ""
         self._processes = [self._start() for _ in range(count)]
 
-    def _start(self) -> "subprocess.Popen[bytes]":
+    def _start(self) -> subprocess.Popen[bytes]:
         return subprocess.Popen(
             [sys.executable, "-P", "-m", "daskclust.engine.worker", self._folder],
             stdin=subprocess.PIPE,
@@ -49,7 +49,7 @@ class _Workers:
             start_new_session=True,  # Ctrl-C is the driver's to handle
         )
 
-    def _introduce(self, process: "subprocess.Popen[bytes]") -> None:
+    def _introduce(self, process: subprocess.Popen[bytes]) -> None:
         assert process.stdin is not None
         with suppress(BrokenPipeError):
             process.stdin.write(f"{self._address}\n".encode())

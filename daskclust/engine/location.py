@@ -18,15 +18,12 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import fsspec
 
 from daskclust.engine.filesystems import REQUESTS_AT_ONCE, file_system
 from daskclust.errors import InputError, redact
-
-S = TypeVar("S")
-T = TypeVar("T")
 
 NEAR_BYTES = 2**17
 RETRY_PAUSES = (0.2, 1.0, 3.0, 8.0)
@@ -41,7 +38,7 @@ _URL = re.compile(r"((?:\w+::)*)([a-zA-Z][\w+.-]+)://")
 _AZURE_CONTAINER = re.compile(r"^(abfss?|az)://[\w-]+@")
 
 
-def concurrently(request: Callable[[S], T], items: Iterable[S]) -> list[T]:
+def concurrently[S, T](request: Callable[[S], T], items: Iterable[S]) -> list[T]:
     """Many small requests in the time of a few."""
     with ThreadPoolExecutor(REQUESTS_AT_ONCE, "daskclust-requests") as pool:
         return list(pool.map(lambda item: retrying(lambda: request(item)), items))
@@ -52,7 +49,7 @@ class Location:
     url: str
 
     @classmethod
-    def of(cls, given: str | os.PathLike[str]) -> "Location":
+    def of(cls, given: str | os.PathLike[str]) -> Location:
         text = os.fspath(given).removeprefix("file://")
         if not (scheme := _URL.match(text)):
             return cls(os.path.abspath(os.path.expanduser(text)))
@@ -69,7 +66,7 @@ class Location:
         return cls(text.rstrip("/"))
 
     @classmethod
-    def writable(cls, given: str | os.PathLike[str]) -> "Location":
+    def writable(cls, given: str | os.PathLike[str]) -> Location:
         location = cls.of(given)
         if not location.is_local and glob.has_magic(location.path):
             raise InputError(f"{location} would be taken as a pattern. Leave out *, ? and [.")
@@ -78,7 +75,7 @@ class Location:
     def __str__(self) -> str:
         return self.url
 
-    def __truediv__(self, name: str) -> "Location":
+    def __truediv__(self, name: str) -> Location:
         if self.is_local:
             return Location(os.path.join(self.url, *name.split("/")))
         return Location(f"{self.url}/{name}")
@@ -109,7 +106,7 @@ class Location:
         return os.path.basename(self.url) if self.is_local else self.url.rpartition("/")[2]
 
     @property
-    def parent(self) -> "Location":
+    def parent(self) -> Location:
         return Location(os.path.dirname(self.url) if self.is_local else self.url.rpartition("/")[0])
 
     def exists(self) -> bool:
@@ -138,7 +135,7 @@ class Location:
         paths = self.fs.ls(self.path + "/" * self.is_on_the_web, detail=False)
         return sorted({path.rstrip("/").rpartition("/")[2] for path in paths})
 
-    def matches(self) -> list["Location"]:
+    def matches(self) -> list[Location]:
         """Itself if it exists, and otherwise whatever it matches as a pattern."""
         if self.exists():
             return [self]
@@ -151,7 +148,7 @@ class Location:
         pattern = glob.escape(folder.url) + self.url[len(folder.url) :]
         return [Location(path) for path in sorted(glob.glob(pattern))]
 
-    def holds(self, other: "Location") -> bool:
+    def holds(self, other: Location) -> bool:
         """Whether `other` is this location or lies inside it, links resolved."""
         if self.is_local and other.is_local:
             return Path(other.url).resolve().is_relative_to(Path(self.url).resolve())
@@ -238,7 +235,7 @@ class Location:
             with suppress(FileNotFoundError):
                 os.remove(partial)
 
-    def copy_to(self, target: "Location") -> None:
+    def copy_to(self, target: Location) -> None:
         """A small object, within one remote store."""
         if "s3" in self.fs.protocol:  # fsspec would first ask for its size
             bucket, key = self.fs.split_path(target.path)[:2]
@@ -248,7 +245,7 @@ class Location:
         else:
             target.write([self.read()])
 
-    def for_each(self, request: Callable[[S], T], items: Sequence[S]) -> list[T]:
+    def for_each[S, T](self, request: Callable[[S], T], items: Sequence[S]) -> list[T]:
         """Requests to this place: at once if it is far away, and else one after another."""
         if self.is_local or len(items) < 2:
             return [retrying(functools.partial(request, item)) for item in items]
@@ -283,7 +280,7 @@ def is_passing(error: BaseException) -> bool:
     return from_network and not refused and not lacks_credentials(error)
 
 
-def retrying(action: Callable[[], T]) -> T:
+def retrying[T](action: Callable[[], T]) -> T:
     """An error that has had its tries is marked, so that callers above do not try again."""
     for pause in (*RETRY_PAUSES, None):
         try:

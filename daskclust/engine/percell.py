@@ -143,7 +143,7 @@ class SpanTable:
     sizes: np.ndarray  # input rows from the start of each span to the start of the next
 
     @classmethod
-    def over(cls, store: WorkStore, name: str, spans: list[Span], cells: int) -> "SpanTable":
+    def over(cls, store: WorkStore, name: str, spans: list[Span], cells: int) -> SpanTable:
         return cls(store, name, np.diff([0, *(span.first_row for span in spans[1:]), cells]))
 
     def save(self, span: Span, **arrays: Any) -> None:
@@ -166,7 +166,7 @@ class SpanTable:
         for first in range(0, len(numbers), step):
             yield from self.fetch(numbers[first : first + step])
 
-    def column(self, field: str, absent: Any, dtype: Any, *width: int) -> "SpanColumn":
+    def column(self, field: str, absent: Any, dtype: Any, *width: int) -> SpanColumn:
         """One array over all input rows, with `absent` for those that no span covers."""
         return SpanColumn(self, field, absent, np.dtype(dtype), width)
 

@@ -7,7 +7,7 @@ import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from operator import add
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -19,8 +19,6 @@ from daskclust.engine.threads import Graph, Scheduler, one_blas_thread
 from daskclust.engine.workstore import WorkStore
 from daskclust.errors import RunError
 from daskclust.version import __version__
-
-T = TypeVar("T")
 
 FAN_IN = 8
 SAVED_TOGETHER = 8  # tasks of a reduction whose sum is one checkpoint
@@ -76,19 +74,19 @@ def stream(seed: int, purpose: str, *numbers: int) -> np.random.Generator:
     return np.random.default_rng([seed, zlib.crc32(purpose.encode()), *numbers])
 
 
-def _call(version: str, step: Callable[..., T], *arguments: Any) -> T:
+def _call[T](version: str, step: Callable[..., T], *arguments: Any) -> T:
     if version != __version__:
         raise RunError(f"A worker has daskclust {__version__}, not {version}. Install the same.")
     with one_blas_thread:
         return retrying(lambda: step(*arguments))
 
 
-def _add_up(*partials: T) -> T:
+def _add_up[T](*partials: T) -> T:
     with one_blas_thread:
         return functools.reduce(add, partials)
 
 
-def _saving(store: WorkStore, key: str, value: T) -> T:
+def _saving[T](store: WorkStore, key: str, value: T) -> T:
     store.save(key, value)
     return value
 
@@ -134,7 +132,7 @@ class Run:
     def stream(self, purpose: str) -> np.random.Generator:
         return stream(self.seed, purpose)
 
-    def map(
+    def map[T](
         self,
         stage: str,
         step: Callable[..., T],
@@ -146,7 +144,7 @@ class Run:
         graph = _Pass(self, stage, step, items, save)
         return graph.compute([graph.task(n, save) for n in range(len(items))], shown)
 
-    def reduce(
+    def reduce[T](
         self,
         stage: str,
         step: Callable[..., T],
@@ -168,7 +166,7 @@ class Run:
         key = graph.task(0, False)
         return Kept(self.scheduler.keep(graph.graph, key), self._checkpoint(step, arguments))
 
-    def remember(self, step: Callable[..., T], *arguments: Any) -> T:
+    def remember[T](self, step: Callable[..., T], *arguments: Any) -> T:
         """Work on the driver that later checkpoints depend on, so a resumed run must reuse it."""
         key = self._checkpoint(step, arguments)
         if key in self._done:

@@ -46,7 +46,7 @@ class Container:
     files: Any = field(default=None, repr=False, compare=False)  # stays in this process
 
     @classmethod
-    def at(cls, location: Location, kind: str) -> "Container":
+    def at(cls, location: Location, kind: str) -> Container:
         with reading(location):
             if kind == "hdf5":
                 return cls(location, kind, location.stamp())
@@ -137,7 +137,7 @@ def reading(location: Location) -> Iterator[None]:
     """Turn a library's complaint about a file into a message that names the file."""
     try:
         yield
-    except (InputError, MemoryError):
+    except InputError, MemoryError:
         raise
     except Exception as error:
         from_storage = getattr(error, "errno", None) is not None or not location.is_local

@@ -19,7 +19,7 @@ METADATA = (".zarray", ".zattrs", ".zgroup", "zarr.json")
 RECENT_BYTES = 2**26
 HDF5_BLOCK = 2**20
 
-_recent: OrderedDict[Hashable, "Future[bytes]"] = OrderedDict()
+_recent: OrderedDict[Hashable, Future[bytes]] = OrderedDict()
 _lock = threading.Lock()
 _requests = ThreadPoolExecutor(REQUESTS_AT_ONCE, "daskclust-requests")
 

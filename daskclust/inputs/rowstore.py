@@ -67,7 +67,7 @@ class RowStore:
     shape: tuple[int, int]
 
     @classmethod
-    def of(cls, root: Location, parts: Iterable[list[Part]], shape: tuple[int, int]) -> "RowStore":
+    def of(cls, root: Location, parts: Iterable[list[Part]], shape: tuple[int, int]) -> RowStore:
         return cls(root, tuple(part for group in parts for part in group), shape)
 
     @property

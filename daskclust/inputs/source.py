@@ -29,7 +29,7 @@ class Layer:
     """One matrix of an input, with its genes."""
 
     matrix: Matrix
-    var: "pd.DataFrame"
+    var: pd.DataFrame
     log_base: float | None = None
 
 

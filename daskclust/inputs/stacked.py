@@ -72,6 +72,6 @@ class Stacked:
         for index, low, high in overlaps(sizes, start, stop):
             yield from self.members[index].pieces(low, high, self.genes)
 
-    def with_matrices(self, matrices: dict[int, Any]) -> "Stacked":
+    def with_matrices(self, matrices: dict[int, Any]) -> Stacked:
         members = [replace(m, matrix=matrices.get(i, m.matrix)) for i, m in enumerate(self.members)]
         return replace(self, members=tuple(members))

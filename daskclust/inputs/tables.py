@@ -24,7 +24,7 @@ class Table(Protocol):
 
 @dataclass(frozen=True)
 class HeldTable:
-    frame: "pd.DataFrame"
+    frame: pd.DataFrame
 
     @property
     def columns(self) -> tuple[str, ...]:
@@ -47,7 +47,7 @@ class StoredTable:
     columns: tuple[str, ...]
 
     @classmethod
-    def of_anndata(cls, container: Container, root: Any, path: str) -> "StoredTable":
+    def of_anndata(cls, container: Container, root: Any, path: str) -> StoredTable:
         node = root[path]
         if not is_group(node):
             return cls(container, path, node.dtype.names[0], node.dtype.names[1:])

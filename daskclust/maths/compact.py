@@ -33,17 +33,17 @@ class CompactRows:
     genes: int
 
     @classmethod
-    def over(cls, block: sparse.csr_matrix) -> "CompactRows":
+    def over(cls, block: sparse.csr_matrix) -> CompactRows:
         """The block's own arrays, as they are."""
         every = np.arange(block.shape[0])
         return cls(block.data, block.indices, block.indptr, every, block.shape[1])
 
     @classmethod
-    def of(cls, block: sparse.csr_matrix, rows: np.ndarray | slice = slice(None)) -> "CompactRows":
+    def of(cls, block: sparse.csr_matrix, rows: np.ndarray | slice = slice(None)) -> CompactRows:
         return cls.joined([cls.over(block)[rows]])
 
     @classmethod
-    def joined(cls, pieces: Iterable["CompactRows"], nonzeros: int | None = None) -> "CompactRows":
+    def joined(cls, pieces: Iterable[CompactRows], nonzeros: int | None = None) -> CompactRows:
         """A copy. Told the most `nonzeros` that they have, it holds one piece at a time."""
         if nonzeros is None:
             pieces = list(pieces)
@@ -65,7 +65,7 @@ class CompactRows:
     def __len__(self) -> int:
         return len(self.chosen)
 
-    def __getitem__(self, rows: np.ndarray | slice) -> "CompactRows":
+    def __getitem__(self, rows: np.ndarray | slice) -> CompactRows:
         return replace(self, chosen=np.ascontiguousarray(self.chosen[rows]))
 
     @property

@@ -123,7 +123,7 @@ class Centroids:
     most: int = MOST_CENTROIDS
 
     @classmethod
-    def of(cls, rows: np.ndarray, labels: np.ndarray, most: int = MOST_CENTROIDS) -> "Centroids":
+    def of(cls, rows: np.ndarray, labels: np.ndarray, most: int = MOST_CENTROIDS) -> Centroids:
         count = labels.max() + 1
         return cls(
             group_sums(rows, labels, count), np.bincount(labels), np.arange(count, dtype="i4"), most
@@ -143,7 +143,7 @@ class Centroids:
             np.maximum(held * self.most // held.sum(), 1).clip(max=held)
         )
 
-    def __add__(self, other: "Centroids") -> "Centroids":
+    def __add__(self, other: Centroids) -> Centroids:
         both = Centroids(
             np.concatenate([self.sums, other.sums]),
             np.concatenate([self.sizes, other.sizes]),
@@ -158,7 +158,7 @@ class Centroids:
         doubt = (1 + SURE_CENTROID / self.sizes).astype(np.float32)
         return ward_tree(1 - 2 * (1 - rows @ rows.T) / (doubt[:, None] + doubt))
 
-    def merged(self, count: int) -> "Centroids":
+    def merged(self, count: int) -> Centroids:
         labels = cut_tree(self.tree(), count)
         sums = group_sums(self.sums, labels, labels.max() + 1)
         sizes = np.bincount(labels, self.sizes).astype(np.int64)

@@ -27,7 +27,7 @@ class Histogram:
     counts: sparse.csr_matrix  # gene by value
     others: np.ndarray
 
-    def __add__(self, other: "Histogram") -> "Histogram":
+    def __add__(self, other: Histogram) -> Histogram:
         return Histogram(
             self.cells + other.cells, self.counts + other.counts, self.others + other.others
         )
@@ -42,12 +42,10 @@ class Histogram:
     def is_complete(self) -> bool:
         return not self.others[0].any()
 
-    def shrinkage(self) -> "Shrinkage":
+    def shrinkage(self) -> Shrinkage:
         return Shrinkage.of(self.cells, self.moment(1), self.moment(2))
 
-    def heterogeneity(
-        self, shrinkage: "Shrinkage", of_others: np.ndarray | float = 0
-    ) -> np.ndarray:
+    def heterogeneity(self, shrinkage: Shrinkage, of_others: np.ndarray | float = 0) -> np.ndarray:
         """I(g); `of_others` is the sum of `other_terms` over the cells, if it is not complete."""
         entries = self.counts.tocoo()
         shares = shrinkage.floor[entries.row] + shrinkage.slope[entries.row] * entries.col
@@ -127,7 +125,7 @@ class Shrinkage:
     intensity: np.ndarray
 
     @classmethod
-    def of(cls, cells: int, totals: np.ndarray, squares: np.ndarray) -> "Shrinkage":
+    def of(cls, cells: int, totals: np.ndarray, squares: np.ndarray) -> Shrinkage:
         with np.errstate(divide="ignore", invalid="ignore"):
             collision = squares / totals**2
             unevenness = collision - 1 / max(cells, 1)
@@ -136,10 +134,10 @@ class Shrinkage:
             cells, totals, np.where((totals > 1) & (unevenness > 0), intensity, 1).clip(0, 1)
         )
 
-    def without_shrinking(self) -> "Shrinkage":
+    def without_shrinking(self) -> Shrinkage:
         return Shrinkage(self.cells, self.totals, (self.totals == 0).astype(float))
 
-    def of_genes(self, genes: np.ndarray) -> "Shrinkage":
+    def of_genes(self, genes: np.ndarray) -> Shrinkage:
         return Shrinkage(self.cells, self.totals[genes], self.intensity[genes])
 
     @property

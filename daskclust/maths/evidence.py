@@ -33,7 +33,7 @@ class Contrasts:
     specificities: np.ndarray
 
     @classmethod
-    def of(cls, roots: np.ndarray, shares: np.ndarray, sampled: np.ndarray) -> "Contrasts":
+    def of(cls, roots: np.ndarray, shares: np.ndarray, sampled: np.ndarray) -> Contrasts:
         """From the clusters' mean shares and mean roots of shares, and their cells in the
         sample."""
         distances = squared_distances(*[np.sqrt(shares)] * 2)
@@ -77,7 +77,7 @@ class Evidence:
     pairs: np.ndarray  # (2, n) leaves whose cells were companions in a projection
     companions: np.ndarray  # for each pair, the first's cells times the second's share of them
 
-    def with_shares(self, shares: np.ndarray) -> "Evidence":
+    def with_shares(self, shares: np.ndarray) -> Evidence:
         """After each leaf has kept this share of its cells. Those with none go."""
         kept = shares > 0
         paired, numbers = kept[self.pairs].all(axis=0), (kept.cumsum() - 1).astype(self.pairs.dtype)
@@ -91,7 +91,7 @@ class Evidence:
             companions=companions[paired],
         )
 
-    def followed_by(self, other: "Evidence") -> "Evidence":
+    def followed_by(self, other: Evidence) -> Evidence:
         """With the other's leaves after its own, and as yet no cell of theirs in the sample."""
         more = (0, len(other.sampled)), (0, 0)
         return replace(

@@ -35,7 +35,7 @@ class Tree:
         labels = cut_tree(self.linkage, count)
         return np.argsort(np.argsort(-np.bincount(labels, self.sizes), kind="stable"))[labels]
 
-    def with_sizes(self, sizes: np.ndarray) -> "Tree":
+    def with_sizes(self, sizes: np.ndarray) -> Tree:
         """After cells have left. Leaves with none go, and the others join as they did."""
         kept = sizes > 0
         nodes = np.where(kept, kept.cumsum() - 1, -1).tolist()  # what each has become
@@ -122,7 +122,7 @@ def nested_linkage(
                 (cost, rows[at[kept]], rows[at[gone]])
                 for cost, kept, gone in _agglomerate(centroids[rows[at]], sizes[rows[at]], power)
             ]
-            for _, at in members_by_group(level[rows])
+            for _, at in members_by_group(np.unique(level[rows], return_inverse=True)[1])
         ]
         for cost, kept, gone in heapq.merge(*groups):
             height, pair = max(height, floor / 2 + cost) * (1 + 1e-9), [kept, gone]

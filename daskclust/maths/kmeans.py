@@ -65,5 +65,5 @@ def k_means(rows: np.ndarray, count: int, rng: np.random.Generator, rounds: int 
         new = np.searchsorted(gaps.cumsum(), draws).clip(max=len(rows) - 1)
     for _ in range(rounds):
         labels = renumber(labels)
-        labels = searched.nearest(group_means(rows, labels, labels.max() + 1))[0]
+        labels = searched.nearest(group_means(rows, labels, int(labels.max()) + 1))[0]
     return renumber(labels)

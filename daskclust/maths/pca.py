@@ -67,7 +67,7 @@ class Projection:
         multiply_selected(*cells.arrays, places, self.of_counts, paired, product)
         return from_panels(product, self.width) - offset
 
-    def scaled(self, factors: Any) -> "Projection":
+    def scaled(self, factors: Any) -> Projection:
         return replace(self, weights=to_bfloat16(from_bfloat16(self.weights) * factors))
 
 

@@ -36,10 +36,10 @@ class Profiles:
     sums: np.ndarray  # (group, gene, statistic), of each gene's share of a cell's counts
 
     @classmethod
-    def zeros(cls, groups: int, genes: int) -> "Profiles":
+    def zeros(cls, groups: int, genes: int) -> Profiles:
         return cls(np.zeros(groups), np.zeros((groups, genes, 4), np.float32))
 
-    def add(self, counts: sparse.csr_matrix, groups: np.ndarray, depths: np.ndarray) -> "Profiles":
+    def add(self, counts: sparse.csr_matrix, groups: np.ndarray, depths: np.ndarray) -> Profiles:
         groups, depths = groups.astype(np.int64), depths.astype(np.float32)
         _add_profiles(counts.data, counts.indices, counts.indptr, groups, depths, self.sums)
         self.sizes[:] += np.bincount(groups, minlength=len(self.sizes))

@@ -78,7 +78,7 @@ class Cuts:
     @classmethod
     def of(
         cls, similarity: np.ndarray, features: np.ndarray, fewest: int = 2, most: int = 40
-    ) -> "Cuts":
+    ) -> Cuts:
         """Cuts into `fewest` to `most` clusters; `features` serve the Calinski-Harabasz index."""
         tree = ward_tree(similarity)
         most = max(min(most, len(similarity) - 1), 1)

@@ -44,7 +44,7 @@ class Output:
     replaces_its_source: bool = False  # so no rerun could make it again
 
     @classmethod
-    def of(cls, path: str | os.PathLike[str], kind: Kind, overwrite: bool) -> "Output":
+    def of(cls, path: str | os.PathLike[str], kind: Kind, overwrite: bool) -> Output:
         location = Location.writable(path)
         if not (ending := next(filter(location.name.endswith, kind.endings), None)):
             raise InputError(f"The output {location} must end in {' or '.join(kind.endings)}.")

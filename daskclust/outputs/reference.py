@@ -59,7 +59,7 @@ class Reference:
                     np.save(file, values, allow_pickle=False)
 
     @classmethod
-    def load(cls, location: Location) -> "Reference":
+    def load(cls, location: Location) -> Reference:
         with reading(location), location.open() as file, np.load(file, allow_pickle=False) as saved:
             if _VERSION_KEY not in saved:
                 raise InputError(f"{location} is not a reference saved by `daskclust reference`.")

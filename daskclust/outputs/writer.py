@@ -36,7 +36,7 @@ FillX = Callable[[Target], None]
 class Contents:
     names: PerCell
     obs: Iterable[tuple[str, PerCell]]  # may be lazy: one held column is in memory at a time
-    var: "pd.DataFrame"
+    var: pd.DataFrame
     uns: dict[str, Any]
     obsm: dict[str, PerCell] = field(default_factory=dict)
     rows: np.ndarray | range | None = None  # of all those, the ones to write

@@ -1,7 +1,6 @@
 """Leave cells out of a result, and remember what became of the groups that they were in."""
 
 from dataclasses import dataclass, replace
-from typing import TypeVar
 
 import numpy as np
 import pandas as pd
@@ -15,8 +14,6 @@ from daskclust.results.identity import cell_hashes, identities
 from daskclust.results.names import name_keys, overlaid, values_in, without_unused
 from daskclust.results.record import Fate
 from daskclust.results.table import LEVELS, ResultTable
-
-R = TypeVar("R", bound=ResultTable)
 
 _LABELS = (*LEVELS, "mapped_label", "mapped_lineage")
 _RATINGS = (
@@ -33,7 +30,7 @@ class _OffTheMap:
         return np.where(dropped[:, None], np.float32(np.nan), places)
 
 
-def without_cells(result: R, reasons: pd.Categorical) -> R:
+def without_cells[R: ResultTable](result: R, reasons: pd.Categorical) -> R:
     """`reasons` is missing for the cells that stay."""
     earlier = as_labels(result.column("excluded"))
     dropped = pd.notna(reasons) & pd.isna(earlier)
@@ -56,7 +53,7 @@ def without_cells(result: R, reasons: pd.Categorical) -> R:
     return with_fates(result, after, DROPPED)
 
 
-def without_empty_leaves(result: R) -> R:
+def without_empty_leaves[R: ResultTable](result: R) -> R:
     if "tree" not in result.uns:
         return result
     tree, leaves = result.tree, np.asarray(result.column("cluster_leaf"))
@@ -68,7 +65,7 @@ def without_empty_leaves(result: R) -> R:
     return result.changed(stored=result.columns | {"cluster_leaf": Held(numbers[leaves])}, uns=uns)
 
 
-def with_fates(before: ResultTable, after: R, cause: str) -> R:
+def with_fates[R: ResultTable](before: ResultTable, after: R, cause: str) -> R:
     """Names files and references that were made before can then still be followed."""
     fates, retired = dict(after.record.fates), dict(after.record.retired)
     hashes = cell_hashes(before), cell_hashes(after)

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from numbers import Integral
-from typing import TypeVar
 
 import numpy as np
 import pandas as pd
@@ -15,8 +14,6 @@ from daskclust.outputs.result_file import EMBEDDING, MEMBERSHIPS, TSNE
 from daskclust.results.names import with_hand_edits, with_numbers_set_apart, with_present_numbers
 from daskclust.results.record import Step
 from daskclust.results.table import ResultTable
-
-R = TypeVar("R", bound=ResultTable)
 
 UNSUPPORTED = 0.25  # multiplies the confidence of cells in a cluster that no genes set apart
 
@@ -73,7 +70,7 @@ def check_level(k: int | None, resolution: float) -> None:
         raise InputError("Give either -k or --resolution, not both.")
 
 
-def without_what_clusters_shaped(result: R, memberships: bool) -> R:
+def without_what_clusters_shaped[R: ResultTable](result: R, memberships: bool) -> R:
     """For when the clusters change. scEC's `memberships` go too, unless they still hold."""
     stale = {TSNE, "tsne"} if result.uns.get("tsne", {}).get("memberships") else set()
     stale |= {MEMBERSHIPS, "scec"} if memberships else set()
@@ -83,7 +80,7 @@ def without_what_clusters_shaped(result: R, memberships: bool) -> R:
     )
 
 
-def cut_at(result: R, count: int) -> R:
+def cut_at[R: ResultTable](result: R, count: int) -> R:
     tree = result.tree
     if count > len(tree.sizes):
         raise InputError(
@@ -95,7 +92,7 @@ def cut_at(result: R, count: int) -> R:
     return result.changed(stored=columns)
 
 
-def cut_again(result: R, k: int | None, resolution: float) -> R:
+def cut_again[R: ResultTable](result: R, k: int | None, resolution: float) -> R:
     """Another clustering of the same cells, whose numbers start from 0 again."""
     check_level(k, resolution)
     tree = result.tree

@@ -1,7 +1,6 @@
 """Columns of names, as `label` writes them. A cell that has no name shows its cluster's number."""
 
 from dataclasses import replace
-from typing import TypeVar
 
 import numpy as np
 import pandas as pd
@@ -10,8 +9,6 @@ from daskclust.engine.percell import Held
 from daskclust.inputs.cells import as_labels
 from daskclust.results.record import Naming
 from daskclust.results.table import ResultTable
-
-R = TypeVar("R", bound=ResultTable)
 
 
 def name_keys(result: ResultTable) -> list[str]:
@@ -80,7 +77,7 @@ def _misnumbered(result: ResultTable, key: str) -> np.ndarray:
     return np.asarray(unnamed & is_other & (numbers.codes >= 0))
 
 
-def with_present_numbers(result: R, keys: list[str] | None = None) -> R:
+def with_present_numbers[R: ResultTable](result: R, keys: list[str] | None = None) -> R:
     """Cells without a name get the number that their cluster has now."""
     columns, naming = dict(result.columns), dict(result.record.naming)
     for key in name_keys(result) if keys is None else keys:
@@ -91,7 +88,7 @@ def with_present_numbers(result: R, keys: list[str] | None = None) -> R:
     return result.changed(stored=columns, record=replace(result.record, naming=naming))
 
 
-def with_hand_edits(result: R) -> R:
+def with_hand_edits[R: ResultTable](result: R) -> R:
     """A number that a user wrote into a column of names, to merge clusters, is a name too."""
     older = [key for key in name_keys(result) if result.record.naming[key].may_be_stale]
     result = with_present_numbers(result, older)
@@ -102,7 +99,7 @@ def with_hand_edits(result: R) -> R:
     return result.changed(record=replace(result.record, naming=naming))
 
 
-def with_numbers_set_apart(result: R) -> R:
+def with_numbers_set_apart[R: ResultTable](result: R) -> R:
     """Clusters that were merged under one's number must not be taken for a new cluster with it."""
     columns, naming = dict(result.columns), dict(result.record.naming)
     for key in name_keys(result):

@@ -48,7 +48,7 @@ class Input:
         }
 
     @classmethod
-    def restored(cls, stored: dict[str, Any], result: Location) -> "Input":
+    def restored(cls, stored: dict[str, Any], result: Location) -> Input:
         beside = stored["relative"] and _beside(result, stored["relative"])
         places = tuple(dict.fromkeys(filter(None, [beside, stored["place"]])))
         return cls(stored["name"], stored["cells"], places, stored["stamp"], stored["reading"])
@@ -99,9 +99,7 @@ class Step:
     version: str = __version__
 
     @classmethod
-    def of(
-        cls, command: str, settings: dict[str, Any], left_out: Any = (), **outcome: Any
-    ) -> "Step":
+    def of(cls, command: str, settings: dict[str, Any], left_out: Any = (), **outcome: Any) -> Step:
         """Without what was not given, and as it will be when it has been stored."""
         settings, left_out, outcome = json.loads(_as_json([settings, dict(left_out), outcome]))
         given = {name: x for name, x in settings.items() if x not in (None, "", [], {})}
@@ -151,7 +149,7 @@ class Record:
     # It is None where the reference is too old to say.
     reference: dict[str, list[str]] | None = None
 
-    def then(self, step: Step, **changes: Any) -> "Record":
+    def then(self, step: Step, **changes: Any) -> Record:
         return replace(self, history=[*self.history, step], **changes)
 
     def locations(self) -> list[Location]:
@@ -162,7 +160,7 @@ class Record:
         return _as_json(facts | {"inputs": [own.stored(result) for own in self.inputs]})
 
     @classmethod
-    def restored(cls, text: str, result: Location) -> "Record":
+    def restored(cls, text: str, result: Location) -> Record:
         facts = json.loads(text)
         facts["inputs"] = [Input.restored(own, result) for own in facts["inputs"]]
         facts["history"] = [Step(**step) for step in facts["history"]]

@@ -36,7 +36,7 @@ class Result(ResultTable):
             raise unknown("obsm entry", name, self.obsm, "The result")
         return np.asarray(read_all(self.arrays[name]))
 
-    def annotate(self, adata: "AnnData", prefix: str = "", source: str | None = None) -> None:
+    def annotate(self, adata: AnnData, prefix: str = "", source: str | None = None) -> None:
         """Add the obs and var columns, obsm and uns["daskclust"] to an AnnData.
 
         It may hold any of the cells in any order: they are matched by name. A column that you made
@@ -48,7 +48,7 @@ class Result(ResultTable):
         uns = storage.stored_uns(self.uns, replace(self.record, inputs=[], order=None))
         annotation.add_result(adata, prefix, self.obs, self.var, obsm, uns, source)
 
-    def cut(self, *, k: int | None = None, resolution: float = 1.0) -> "Result":
+    def cut(self, *, k: int | None = None, resolution: float = 1.0) -> Result:
         """The same tree cut at another level, without reading the count matrix.
 
         `k` gives exactly k clusters; a higher `resolution` gives more. Cells keep their names.

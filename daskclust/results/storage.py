@@ -2,7 +2,7 @@
 
 import re
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -23,8 +23,6 @@ from daskclust.outputs.writer import Contents, write_anndata
 from daskclust.results.migration import record_of_older
 from daskclust.results.record import Input, Record
 from daskclust.results.table import ResultTable
-
-R = TypeVar("R", bound=ResultTable)
 
 HELD_CELLS = 2**18  # a stored result this small has its columns loaded; a larger one, its labels
 RECORD = "record"  # in uns, as JSON
@@ -52,7 +50,7 @@ def shareable_uns(result: ResultTable) -> dict[str, Any]:
     return uns | {"parameters": parameters, "inputs": list(map(plain, uns["inputs"]))}
 
 
-def read(kind: type[R], location: Location) -> R:
+def read[R: ResultTable](kind: type[R], location: Location) -> R:
     found = read_stored_result(location)
     text = found.uns.pop(RECORD, None)
     result = kind(found.names, found.columns, found.var, found.obsm, found.uns, Record(), location)
@@ -76,7 +74,7 @@ def _load(result: ResultTable, source: dict[str, PerCell]) -> None:
             result.stored[key] = Held(read_all(source[key]))
 
 
-def written(result: R, job: Job) -> R:
+def written[R: ResultTable](result: R, job: Job) -> R:
     """The result, written to the job's output and from then on read from there."""
     assert job.output is not None
     location = job.output.location
@@ -109,7 +107,7 @@ def written(result: R, job: Job) -> R:
     return saved
 
 
-def delivered(result: R, job: Job) -> R:
+def delivered[R: ResultTable](result: R, job: Job) -> R:
     """Announce a result and, if the job has an output, write it there."""
     if job.output is None:
         job.reporter.note(repr(result))

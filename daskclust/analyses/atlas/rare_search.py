@@ -37,7 +37,7 @@ class RareTypes:
     cells: list[tuple[CompactRows, np.ndarray]]  # the distinct ones, with their types
 
     @classmethod
-    def joined(cls, parts: list["RareTypes"]) -> "RareTypes":
+    def joined(cls, parts: list[RareTypes]) -> RareTypes:
         firsts, none = np.cumsum([0, *(len(part.hosts) for part in parts)]), np.empty(0, int)
         rows = np.concatenate([none, *(part.rows for part in parts)])
         types = np.concatenate([none, *(part.types + n for part, n in zip(parts, firsts))])

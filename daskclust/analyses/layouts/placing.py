@@ -50,7 +50,7 @@ class Placer:
         positions: np.ndarray,
         groups: np.ndarray | None,
         rng: np.random.Generator,
-    ) -> "Placer":
+    ) -> Placer:
         regions = (
             k_means(sample, max(len(sample) // REGION_CELLS, 1), rng) if groups is None else groups
         )

@@ -44,7 +44,7 @@ class Known:
     labels: np.ndarray
     rows: np.ndarray
 
-    def __getitem__(self, chosen: np.ndarray) -> "Known":
+    def __getitem__(self, chosen: np.ndarray) -> Known:
         return Known(self.counts[chosen], self.labels[chosen], self.rows[chosen])
 
 
@@ -54,7 +54,7 @@ class Query:
     batches: np.ndarray
     clusters: np.ndarray  # its own, found without the reference
 
-    def __getitem__(self, chosen: np.ndarray) -> "Query":
+    def __getitem__(self, chosen: np.ndarray) -> Query:
         return Query(self.counts[chosen], self.batches[chosen], self.clusters[chosen])
 
 
@@ -79,7 +79,7 @@ class Node:
     pieces: np.ndarray  # the middles of small groups of the query
     familiar: np.ndarray  # for each piece, from 0 to 1
     anchors: tuple[np.ndarray, np.ndarray, np.ndarray]  # scores, labels and numbers
-    children: dict[int, "Node"] = field(default_factory=dict)
+    children: dict[int, Node] = field(default_factory=dict)
 
     def judge(
         self, scores: np.ndarray, batches: np.ndarray

@@ -104,7 +104,7 @@ def familiarity(
     )
     squares = squared_distances(middles @ whitening, centres @ whitening)
     squares = np.maximum(squares - width * (1 / sizes[:, None] + 1 / theirs), 0)
-    distances = np.sqrt(np.where(theirs >= min(3, theirs.max()), squares, np.inf).min(axis=1))
+    distances = np.sqrt(np.where(theirs >= min(3, int(theirs.max())), squares, np.inf).min(axis=1))
     by_cell = distances[pieces]
     for _, cells in members_by_group(types):  # every cluster has its outskirts
         by_cell[cells] = np.minimum(by_cell[cells], np.quantile(by_cell[cells], OUTSKIRTS))

@@ -98,7 +98,7 @@ class RankSums:
     squares: np.ndarray  # gene; of counts, and of log(1 + counts per 10,000)
 
     @classmethod
-    def zeros(cls, groups: int, genes: int) -> "RankSums":
+    def zeros(cls, groups: int, genes: int) -> RankSums:
         return cls(np.zeros((groups, genes, 5)), np.zeros((genes, 2)))
 
     def add(self, block: sparse.csr_matrix, groups: np.ndarray, ranks: np.ndarray) -> None:
@@ -115,7 +115,7 @@ class RankSums:
             BIN_LOGS,
         )
 
-    def __add__(self, other: "RankSums") -> "RankSums":
+    def __add__(self, other: RankSums) -> RankSums:
         return RankSums(self.sums + other.sums, self.squares + other.squares)
 
 

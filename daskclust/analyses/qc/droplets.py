@@ -58,7 +58,7 @@ class Ambient:
     concentration: float
 
     @classmethod
-    def of(cls, totals: np.ndarray, pairs: np.ndarray, depths: np.ndarray) -> "Ambient":
+    def of(cls, totals: np.ndarray, pairs: np.ndarray, depths: np.ndarray) -> Ambient:
         """From the ambient barcodes: each gene's sum of x and of x(x - 1), and their depths."""
         smoothed, frequencies = (
             totals.copy(),
@@ -72,7 +72,7 @@ class Ambient:
         seen = totals > 1
         return cls(smoothed / smoothed.sum(), concentration_of(totals[seen], pairs[seen], depths))
 
-    def leading(self) -> tuple["Ambient", sparse.csc_matrix]:
+    def leading(self) -> tuple[Ambient, sparse.csc_matrix]:
         """With all but the most abundant genes pooled; and the matrix that pools them.
 
         Over all genes, a small cell full of one hormone is as likely as a droplet, since it has

@@ -70,7 +70,7 @@ class Assigned:
     groups: Groups
     labels: list[np.ndarray]
 
-    def __add__(self, other: "Assigned") -> "Assigned":
+    def __add__(self, other: Assigned) -> Assigned:
         return Assigned(self.groups + other.groups, self.labels + other.labels)
 
 

@@ -1,7 +1,6 @@
 """scEC's clustering: the partition of cells with the highest inter-cluster heterogeneity H_S."""
 
 from dataclasses import dataclass
-from typing import TypeAlias
 
 import numpy as np
 from scipy import sparse
@@ -18,7 +17,7 @@ WEIGHT_BOUND = 3.0
 POLISH_STEPS = 40
 SPLIT_STARTS = 3
 DENSE_SHARE = 0.4  # of nonzeros, as after imputation, above which BLAS is quicker
-Rows: TypeAlias = sparse.csr_matrix | np.ndarray
+type Rows = sparse.csr_matrix | np.ndarray
 
 
 @dataclass(frozen=True)
@@ -29,16 +28,16 @@ class Groups:
     sizes: np.ndarray
 
     @classmethod
-    def of(cls, counts: sparse.csr_matrix, labels: np.ndarray, count: int) -> "Groups":
+    def of(cls, counts: sparse.csr_matrix, labels: np.ndarray, count: int) -> Groups:
         return cls(
             group_totals(counts, labels, count), np.bincount(labels, minlength=count).astype(float)
         )
 
     @classmethod
-    def fuzzy(cls, counts: sparse.csr_matrix, memberships: np.ndarray) -> "Groups":
+    def fuzzy(cls, counts: sparse.csr_matrix, memberships: np.ndarray) -> Groups:
         return cls(multiply_transposed(counts, memberships).T, memberships.sum(axis=0))
 
-    def __add__(self, other: "Groups") -> "Groups":
+    def __add__(self, other: Groups) -> Groups:
         return Groups(self.totals + other.totals, self.sizes + other.sizes)
 
 

@@ -76,7 +76,7 @@ class _Clustered:
     centroids: Centroids
     blocks: list[tuple[np.ndarray, np.ndarray]]  # each cell's label in its block, and its votes
 
-    def __add__(self, other: "_Clustered") -> "_Clustered":
+    def __add__(self, other: _Clustered) -> _Clustered:
         return _Clustered(self.centroids + other.centroids, self.blocks + other.blocks)
 
 

@@ -60,7 +60,7 @@ class SparseProjections:
     @classmethod
     def draw(
         cls, genes: int, count: int, dimensions: int, rng: np.random.Generator
-    ) -> "SparseProjections":
+    ) -> SparseProjections:
         width = count * dimensions
         entries = rng.binomial(genes * width, 1 / math.sqrt(genes))
         places = np.sort(rng.choice(genes * width, entries, replace=False))

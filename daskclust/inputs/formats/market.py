@@ -93,7 +93,7 @@ class MarketMatrix:
             header = "%%MatrixMarket matrix coordinate {} general\n{} {} {}\n".format(
                 kind, *sizes, count
             )
-            return mmread(io.BytesIO(b"".join([header.encode(), lines, b"\n"])))
+            return mmread(io.BytesIO(b"".join([header.encode(), lines, b"\n"])), spmatrix=False)
 
         with reading(self.location):
             try:

@@ -82,7 +82,7 @@ class TextMatrix:
         assert self.sample is not None
         return self.sample
 
-    def with_sample(self, lines: list[tuple[int, str]], numbers: list[int]) -> "TextMatrix":
+    def with_sample(self, lines: list[tuple[int, str]], numbers: list[int]) -> TextMatrix:
         rows = to_clean_csr(
             self._numbers([x for x in lines if x[0] not in self.skipped_lines]), self.location
         )
