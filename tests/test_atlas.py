@@ -4,8 +4,9 @@ import anndata as ad
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import sparse
+from scipy import sparse, stats
 from sklearn.decomposition import PCA
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.metrics import jaccard_score
 from sklearn.neighbors import KNeighborsClassifier
 from support import ari, labelled, mean_f1, real
@@ -82,7 +83,7 @@ def test_lineages_draw_the_cells_that_their_types_need(monkeypatch, options):
     if "use_rep" in options:
         atlas.obsm["X_pca"] = PCA(60, random_state=0).fit_transform(atlas.X.sqrt())
     from_all = mean_f1(truth, dc.cluster(atlas, **options).labels)
-    monkeypatch.setattr("daskclust.analyses.sample.MOST_CELLS", 1600)
+    monkeypatch.setattr("daskclust.analyses.sample.MOST_CELLS", 1000)
     result = dc.cluster(atlas, **options)
     assert mean_f1(truth, result.labels) > from_all - 0.03
     if "use_rep" in options:  # there the first sample is enough
@@ -177,5 +178,50 @@ def test_thinned_copies_of_one_cell_are_no_type(monkeypatch):
         dc.simulate(1000, genes=4000, types=3, depth=600), "many.zarr", cells=30_000, thin=0.9
     )
     guarded = len(dc.cluster("many.zarr").labels.categories)
-    monkeypatch.setattr("daskclust.analyses.atlas.rare.NEAR_COPY", 2)
+    monkeypatch.setattr("daskclust.analyses.atlas.settings.NEAR_COPY", 2)
     assert 2 * guarded < len(dc.cluster("many.zarr").labels.categories)
+
+
+@pytest.fixture(scope="module")
+def blood():
+    adata = labelled("pbmc3k")
+    return adata, dc.cluster(adata, quiet=True)
+
+
+def test_a_forced_split_of_naive_from_memory_t_cells_has_its_genes(blood):
+    adata = blood[0][blood[0].obs["label"].isin(["Naive CD4 T", "Memory CD4 T"])].copy()
+    result = dc.cluster(adata, k=2)
+    assert ari(result.labels, adata.obs["label"]) > 0.3 and result.summary()["supported"].all()
+    assert "S100A4" in result.contrast(0, 1).genes.index[:3]
+
+
+def test_a_contrast_has_the_genes_and_the_gap_of_the_cells_themselves(atlas, clustered):
+    found = clustered.contrast(0, "3")
+    shares = pd.DataFrame(1e4 * (atlas.X / atlas.X.sum(axis=1)).toarray(), columns=atlas.var_names)
+    own = [shares.loc[clustered.labels == name, found.genes.index] for name in "03"]
+    np.testing.assert_allclose(found.genes["mean_in_3"], own[1].mean(), rtol=0.01, atol=1e-3)
+    assert (np.abs(stats.ttest_ind(*map(np.sqrt, own), equal_var=False).statistic) > 3.95).all()
+    assert list(found.genes["higher_in"] == "0") == list(own[0].mean() > own[1].mean())
+    is_either = clustered.labels.isin(["0", "3"])
+    cells, sides = clustered.embedding()[is_either], clustered.labels[is_either] == "0"
+    along = LinearDiscriminantAnalysis(solver="eigen", shrinkage=0.05).fit(cells, sides)
+    along = pd.Series(along.decision_function(cells)).groupby(sides)
+    assert found.gap == pytest.approx(np.ptp(along.mean()) / along.var().mean() ** 0.5, rel=0.2)
+    assert found.verdict == "genes and a gap tell them apart" and found.genes.index[0] in str(found)
+
+
+def test_a_contrast_says_why_parts_of_a_cluster_were_joined(clustered):
+    parts = clustered.obs.query("cluster == '0'")["cluster_fine"].unique()
+    found = clustered.contrast(*parts[:2], key="cluster_fine")
+    assert found.verdict == "too few genes tell them apart"
+    for groups, cause in ((0, 0), "two different"), ((0, 99), "99"):
+        with pytest.raises(dc.InputError, match=cause):
+            clustered.contrast(*groups)
+
+
+def test_top_genes_are_in_several_cells(blood):
+    adata, result = blood
+    result = result.cut(k=25)
+    for name, genes in result.summary()["top_genes"].items():
+        cells = adata[result.labels == name, [gene for gene in genes.split(", ") if gene]]
+        assert (cells.X.getnnz(axis=0) >= max(3, 0.02 * len(cells))).all()

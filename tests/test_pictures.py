@@ -10,7 +10,7 @@ from scipy.cluster.hierarchy import linkage
 from scipy.sparse.csgraph import connected_components
 from scipy.spatial.distance import pdist
 from sklearn.neighbors import KNeighborsClassifier, kneighbors_graph
-from support import dense, real, succeeds
+from support import dense, real, report_data, succeeds
 
 import daskclust as dc
 
@@ -175,3 +175,11 @@ def test_a_continuum_is_drawn_as_one_path():
     adata = ad.read_h5ad(real("extra/bastidas_endocrinogenesis.h5ad"))
     points = dc.umap(dc.cluster(adata)).embedding("X_umap")
     assert connected_components(kneighbors_graph(points, 10), directed=False)[0] == 1
+
+
+def test_the_report_lists_a_clusters_top_genes_first(atlas, clustered):
+    dc.report(atlas, "r.html", result=clustered)
+    page = report_data("r.html")
+    for group in page["groups"].values():
+        listed = [page["genes"][str(int(row[0]))]["name"] for row in group["markers"][:5]]
+        assert ", ".join(listed) == clustered.summary().loc[group["id"], "top_genes"]

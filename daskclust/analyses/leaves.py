@@ -6,22 +6,16 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from daskclust.analyses.describing import profile_leaves
 from daskclust.analyses.sample import Sample, rows_by_span
 from daskclust.analyses.survey import Survey
 from daskclust.engine.percell import Derived, PerCell, SpanTable
 from daskclust.engine.run import Run
 from daskclust.engine.spans import Span
 from daskclust.maths.compact import CompactRows
-from daskclust.maths.evidence import Contrasts, Evidence
+from daskclust.maths.evidence import Evidence
 from daskclust.maths.hierarchy import Tree, nested_linkage
-from daskclust.maths.profiles import ROOT, SHARE, Profiles
 from daskclust.maths.rows import group_sums, renumber
-from daskclust.maths.selection import informative_genes
-
-PROFILE_VALUES = 4_000_000
-GENERAL_GENES = 300  # kept for cuts other than the natural one
-GENES_PER_CLUSTER = 8
-RANKING_CELLS = 8000  # on which the general genes are ranked
 
 
 @dataclass(frozen=True)
@@ -97,44 +91,6 @@ def with_sampled(surveyed: Survey, items: list[tuple[Any, ...]]) -> list[tuple[A
     return [(*item, own) for item, own in zip(items, sampled)]
 
 
-def profile_leaves(
-    cells: CompactRows,
-    order: np.ndarray,
-    leaves: np.ndarray,
-    extra: list[tuple[CompactRows, np.ndarray]],
-    clusters: np.ndarray,
-    used: np.ndarray,
-) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-    """The genes worth keeping, and each leaf's sampled cells and profile in those.
-
-    `order` shuffles the cells. The `extra` cells of a leaf take the place of its sampled ones.
-    """
-    cells, leaves = cells[order], leaves[order]
-    ordinary = ~np.isin(leaves, np.concatenate([[-1], *(own for _, own in extra)]))
-    parts, count = [(cells[ordinary], leaves[ordinary]), *extra], clusters.max() + 1
-    everything, room = np.ones(cells.genes, bool), PROFILE_VALUES // count
-    some = cells[:RANKING_CELLS]
-    if not 0 < len(used) <= room:
-        used = informative_genes(some, room, everything)
-
-    def profiles(groups: np.ndarray, genes: np.ndarray) -> Profiles:
-        """`groups` are of the leaves."""
-        found = Profiles.zeros(groups.max() + 1, len(genes))
-        for counts, own in parts:
-            order = np.argsort(groups[own], kind="stable")  # a group's sums then stay in the cache
-            for band, block in (counts := counts[order]).bands(genes):
-                found.add(block, groups[own[order[band]]], counts[band].totals / 1e4)
-        return found
-
-    natural, every = profiles(clusters, used), np.arange(count)
-    contrasts = Contrasts.of(natural.means(every, ROOT), natural.means(every, SHARE), natural.sizes)
-    genes = used[contrasts.worth_keeping(GENES_PER_CLUSTER)]
-    genes = np.union1d(genes, informative_genes(some, GENERAL_GENES, everything))
-    by_leaf = profiles(every := np.arange(len(clusters)), genes)
-    roots, shares = by_leaf.means(every, ROOT), np.sqrt(by_leaf.means(every, SHARE))
-    return genes, by_leaf.sizes, roots.astype(np.float16), shares.astype(np.float16)
-
-
 @dataclass(frozen=True)
 class _Lookup:
     values: np.ndarray
@@ -167,7 +123,7 @@ def grow_tree(
         cells = leaves.cells or run.keep("Gathering the sample", Sample.load, sample)
         extra = [(counts[kept[own]], numbers[own[kept[own]]]) for counts, own in leaves.extra]
         sampled_leaves = numbers[np.concatenate(found.sampled)]
-        item = cells, sample.by_lot, sampled_leaves, extra, clusters, leaves.genes
+        item = cells, sample.by_lot, sampled_leaves, extra, tree, leaves.genes
         genes, sampled, roots, shares = run.map("Describing clusters", profile_leaves, [item])[0]
     companions = sparse.diags(found.support, format="csr")
     if leaves.companion_shares is not None:

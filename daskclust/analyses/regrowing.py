@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from daskclust.analyses import sample
+from daskclust.analyses.describing import profile_leaves
 from daskclust.analyses.layouts.passes import covering_sample
-from daskclust.analyses.leaves import profile_leaves
 from daskclust.engine.percell import Held, PerCell
 from daskclust.engine.rowwise import map_rows
 from daskclust.engine.run import Run
@@ -15,6 +15,7 @@ from daskclust.engine.spans import Span, spans_of
 from daskclust.inputs.array import blocks_of
 from daskclust.inputs.stacked import Stacked
 from daskclust.maths.evidence import Evidence
+from daskclust.maths.hierarchy import Tree
 from daskclust.maths.rows import group_sums
 
 FEWEST_OF_A_LEAF = 20  # cells in the sample, so that a rare type still shows its genes
@@ -41,18 +42,18 @@ def with_new_profiles(
     evidence: Evidence,
     matrix: Stacked,
     leaves: np.ndarray,
-    clusters: np.ndarray,
+    tree: Tree,
     used: np.ndarray,
     names: np.ndarray,
 ) -> Evidence:
     """From a sample of all the leaves, since genes that mark a new one must be known in the old.
-    `clusters` are of the leaves; `used` genes chose them; `names` are every gene's."""
+    `used` genes chose the clusters; `names` are every gene's."""
     cells = min(sample.MOST_CELLS, int(sample.MOST_NONZEROS / max(matrix.genes_per_cell, 1)))
     rows = covering_sample(leaves, cells, FEWEST_OF_A_LEAF, run.stream("evidence"))
     blocks = blocks_of(matrix, spans_of(rows, matrix.genes_per_cell), run.scheduler)
     drawn = sample.take_sample(run, "the atlas", blocks, rows, np.zeros(len(rows)))
     counts = run.keep("Gathering the sample", sample.Sample.load, drawn)
     order = run.stream("order of evidence").permutation(len(rows))
-    item: tuple[Any, ...] = counts, order, leaves[rows], [], clusters, used
+    item: tuple[Any, ...] = counts, order, leaves[rows], [], tree, used
     genes, sampled, roots, shares = run.map("Describing clusters", profile_leaves, [item])[0]
     return replace(evidence, genes=names[genes], sampled=sampled, roots=roots, shares=shares)

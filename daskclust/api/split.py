@@ -149,7 +149,7 @@ def _with_evidence(call: Call, result: Result, sub: Result) -> Result:
         result.evidence,
         call.matrix,
         np.asarray(result.column("cluster_leaf")),
-        result.tree.level(result.tree.natural_count),
+        result.tree,
         np.flatnonzero(call.counts.var.index.isin(chosen)),
         gene_symbols(call.counts.var),
     )

@@ -21,6 +21,7 @@ from daskclust.outputs.job import Job
 from daskclust.outputs.kinds import FIGURE, OUR_MARK
 from daskclust.results.origins import result_in
 from daskclust.results.result import Result
+from daskclust.results.summary import cluster_evidence
 
 KINDS = {
     "map": ("color",), "umap": ("color",), "tsne": ("color",),
@@ -162,5 +163,8 @@ def _of_genes(call: Call, kind: str, groupby: Any, genes: Any) -> Figure:
         raise InputError("One group has no markers. Say which genes to draw, with --genes.")
     call.begin(marker_needs(call, len(labels.categories), None))
     found, statistics = compare_groups(call, *labelled_rows(call, labels.codes))
-    table = marker_table(call.counts, labels.categories[found], statistics, None, "specificity")
+    result = call.keys.result_for(groupby)
+    evidence = result and cluster_evidence(result, call.keys.name(groupby))
+    names = labels.categories[found]
+    table = marker_table(call.counts, names, statistics, None, "specificity", evidence=evidence)
     return (plots.dot_plot if kind == "dots" else plots.heat_map)(table, genes=symbols)

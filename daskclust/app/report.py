@@ -35,6 +35,7 @@ from daskclust.results.families import families_of
 from daskclust.results.identity import tags
 from daskclust.results.names import name_keys
 from daskclust.results.result import Result
+from daskclust.results.summary import cluster_evidence
 from daskclust.results.table import INTERNAL
 from daskclust.results.table import LEVELS as CLUSTER_LEVELS
 
@@ -95,6 +96,7 @@ def report(
             int(np.clip(MOST_MARKERS // len(found), 3, MARKERS)),
             "specificity",
             True,
+            cluster_evidence(result, call.keys.name(key)),
         )
         markers = markers[(markers["auroc"] > 0.5) & (len(found) > 1)]
         # Cells of a cluster side by side pack far smaller.

@@ -34,6 +34,16 @@ def compare_groups(
     return np.flatnonzero(used), marker_statistics(call.run, call.blocks(rows), groups, genes, of)
 
 
+def _with_first(scores: np.ndarray, symbols: np.ndarray, listed: pd.Series) -> np.ndarray:
+    """Scores from 0 to 1, raised so that each group's listed genes lead in their order."""
+    scores, places = scores.copy(), pd.Series(symbols).groupby(symbols).indices
+    for own, genes in zip(scores, listed.fillna("")):
+        for lead, gene in enumerate(reversed(genes.split(", ")), start=1):
+            if gene in places:
+                own[places[gene][own[places[gene]].argmax()]] = 1 + lead
+    return scores
+
+
 def marker_table(
     counts: Counts,
     names: Any,
@@ -41,9 +51,14 @@ def marker_table(
     top: int | None,
     rank_by: str,
     places: bool = False,
+    evidence: pd.DataFrame | None = None,
 ) -> pd.DataFrame:
+    """The `top_genes` in a result's `evidence` come first, so that all its views name the same."""
     found, var = statistics.by_group, counts.var[counts.shared]
-    genes = np.argsort(-found[rank_by], axis=1, kind="stable")[:, :top]
+    scores = found[rank_by]
+    if evidence is not None and "top_genes" in evidence:
+        scores = _with_first(scores, gene_symbols(var), evidence["top_genes"].reindex(names))
+    genes = np.argsort(-scores, axis=1, kind="stable")[:, :top]
     flat = genes.ravel()
 
     def ordered(values: np.ndarray) -> np.ndarray:

@@ -4,24 +4,26 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from daskclust.maths.profiles import SURE
-from daskclust.maths.rows import group_sums, squared_distances
+from daskclust.maths.profiles import FEWEST_CELLS, ROOT, SHARE, Profiles, needed_genes
+from daskclust.maths.rows import squared_distances
 
-TELLING = 0.5  # standard deviations, by which a gene that is doubled must also differ
-SUPPORTING_GENES = 3  # or one, in a panel
-PANEL = 200  # genes
 LISTED_GENES = 5
 SHARING_PENALTY = 0.5  # COSG's mu; at 1, a marker that a few related types share falls too far
+SELDOM = 0.1  # of a group's cells; a gene in fewer does not name it, however specific
 
 
-def specificity(sums: np.ndarray, squares: np.ndarray, sizes: np.ndarray) -> np.ndarray:
-    """(group, gene): COSG's score (Dai 2022), from 0 to 1.
+def specificity(
+    sums: np.ndarray, squares: np.ndarray, sizes: np.ndarray, detected: np.ndarray
+) -> np.ndarray:
+    """(group, gene): COSG's score (Dai 2022), from 0 to 1, and less for a gene in few cells.
 
     It is a gene's cosine with a group's indicator, lessened by its cosines with the others.
     """
-    cosines = sums / np.sqrt(sizes.clip(1e-30)[:, None] * squares.clip(1e-30))
+    sizes = sizes.clip(1e-30)[:, None]
+    cosines = sums / np.sqrt(sizes * squares.clip(1e-30))
     others = (cosines**2).sum(axis=0) - cosines**2
-    return cosines**3 / (cosines**2 + SHARING_PENALTY * others).clip(1e-30)
+    scores = cosines**3 / (cosines**2 + SHARING_PENALTY * others).clip(1e-30)
+    return scores * np.minimum(detected / sizes / SELDOM, 1) ** 2
 
 
 @dataclass(frozen=True)
@@ -29,40 +31,31 @@ class Contrasts:
     """Each cluster against the one most like it."""
 
     nearest: np.ndarray
-    effects: np.ndarray  # (cluster, gene): standard deviations, or 0 unless sure and twofold
+    effects: np.ndarray  # (cluster, gene), as `Profiles.effects` gives them
     specificities: np.ndarray
 
     @classmethod
-    def of(cls, roots: np.ndarray, shares: np.ndarray, sampled: np.ndarray) -> Contrasts:
-        """From the clusters' mean shares and mean roots of shares, and their cells in the
-        sample."""
-        distances = squared_distances(*[np.sqrt(shares)] * 2)
-        distances[np.eye(len(roots), dtype=bool) | (sampled == 0)] = np.inf
-        near, variances = distances.argmin(axis=1), np.maximum(shares - roots**2, 0)
-        gap, errors = roots - roots[near], variances / sampled.clip(1)[:, None]
-        # A few cells may agree by chance, so a small group is given the other's variance too.
-        pooled = (variances + variances[near]) / 2
-        errors = np.maximum(errors, pooled / sampled.clip(1)[:, None] * (sampled < 30)[:, None])
-        errors = errors + variances[near] / sampled[near].clip(1)[:, None]
-        effects = gap / np.sqrt(pooled + 1e-20)
-        twofold = np.maximum(shares, shares[near]) >= 2 * np.minimum(shares, shares[near])
-        telling = (gap**2 > SURE**2 * errors) & twofold & (np.abs(effects) > TELLING)
-        telling &= (np.minimum(sampled, sampled[near]) > 2)[:, None]
-        weights = sampled[:, None]
-        scores = specificity(weights * roots, (weights * shares).sum(axis=0), sampled)
-        return cls(near, effects * telling, scores)
+    def of(cls, profiles: Profiles) -> Contrasts:
+        sizes, shapes = profiles.sizes, np.sqrt(profiles.means(SHARE))
+        distances = squared_distances(shapes, shapes)
+        distances[np.eye(len(sizes), dtype=bool) | (sizes == 0)] = np.inf
+        nearest = distances.argmin(axis=1)
+        roots, shares = profiles.sums[:, :, ROOT], profiles.sums[:, :, SHARE]
+        # By Cauchy's inequality, at least this many cells have the gene.
+        detected = roots**2 / shares.clip(1e-30)
+        scores = specificity(roots, shares.sum(axis=0), sizes, detected)
+        scores *= detected > FEWEST_CELLS - 0.5
+        return cls(nearest, profiles.effects(np.arange(len(sizes)), nearest), scores)
 
     def supported(self, measured_genes: int) -> np.ndarray:
-        needed = SUPPORTING_GENES if measured_genes > PANEL else 1
-        return (np.count_nonzero(self.effects, axis=1) >= needed) | (len(self.nearest) == 1)
+        telling = np.count_nonzero(self.effects, axis=1)
+        return (telling >= needed_genes(measured_genes)) | (len(self.nearest) == 1)
 
-    def worth_keeping(self, each: int) -> np.ndarray:
-        """The genes that say most of some cluster."""
-        best = []
-        for scores, count in (self.effects, each), (self.specificities, each), (-self.effects, 3):
-            least = np.sort(scores, axis=1)[:, -count:][:, :1]
-            best.append(((scores >= least) & (scores > 0)).any(axis=0))
-        return np.flatnonzero(np.any(best, axis=0))
+
+def are_best(scores: np.ndarray, count: int) -> np.ndarray:
+    """For each gene, whether it is among the highest positive scores of some row."""
+    least = np.sort(scores, axis=1)[:, -count:][:, :1]
+    return ((scores >= least) & (scores > 0)).any(axis=0)
 
 
 @dataclass(frozen=True)
@@ -74,7 +67,7 @@ class Evidence:
     sampled: np.ndarray  # cells of each leaf
     roots: np.ndarray  # (leaf, gene): the mean root of counts per 10,000
     shares: np.ndarray  # (leaf, gene): the root of their mean, which float16 holds as well
-    pairs: np.ndarray  # (2, n) leaves whose cells were companions in a projection
+    pairs: np.ndarray  # (2, n) leaves whose cells were companions when they were drawn again
     companions: np.ndarray  # for each pair, the first's cells times the second's share of them
 
     def with_shares(self, shares: np.ndarray) -> Evidence:
@@ -103,14 +96,17 @@ class Evidence:
             companions=np.r_[self.companions, other.companions],
         )
 
+    def profiles(self, level: np.ndarray) -> Profiles:
+        """Of the groups that `level` puts the leaves in."""
+        found = Profiles.zeros(*self.roots.shape)
+        found.sizes[:] = self.sampled
+        found.sums[:, :, ROOT] = self.roots
+        found.sums[:, :, SHARE] = np.square(self.shares, dtype=np.float32)
+        found.sums[:] *= self.sampled[:, None, None].astype(np.float32)
+        return found.grouped(level)
+
     def contrasts(self, level: np.ndarray) -> Contrasts:
-        count, weights = level.max() + 1, self.sampled[:, None].astype(np.float32)
-        sampled = np.bincount(level, self.sampled, count)
-        roots, shares = (
-            group_sums(weights * values, level, count) / sampled.clip(1)[:, None]
-            for values in (self.roots.astype("f4"), self.shares.astype("f4") ** 2)
-        )
-        return Contrasts.of(roots, shares, sampled)
+        return Contrasts.of(self.profiles(level))
 
     def stability(self, level: np.ndarray, sizes: np.ndarray) -> np.ndarray:
         """The share of a cell's companions that are in its cluster, as a mean over the cluster."""

@@ -1,4 +1,7 @@
-"""Groups' expression profiles, and the genes that tell two groups apart."""
+"""Groups' expression profiles, and the one test of which genes tell two groups apart.
+
+Joining, the search for rare types and the evidence that users see all ask it.
+"""
 
 from dataclasses import dataclass
 
@@ -6,9 +9,19 @@ import numpy as np
 from scipy import sparse
 
 from daskclust.maths.jit import kernel
+from daskclust.maths.rows import group_sums
 
-DETECTED, SHARE, SQUARE, ROOT = range(4)
+SHARE, ROOT = range(2)
 SURE = 4  # standard errors; about one gene in 15,000 gets there by chance
+FOLD = 2  # by which a gene's mean share must differ
+FEWEST_CELLS = 3  # in a group, for it to have a variance
+TELLING_GENES = 3  # that two types need; in a panel, one is enough
+PANEL = 200  # genes
+MARKERS = 5  # on each side, whose mean effect says how clearly both groups are marked
+
+
+def needed_genes(measured: int) -> int:
+    return TELLING_GENES if measured > PANEL else 1
 
 
 @kernel
@@ -23,11 +36,64 @@ def _add_profiles(
     for cell in range(len(groups)):
         own, scale = sums[groups[cell]].ravel(), np.float32(1 / max(depths[cell], 1e-30))
         for at in range(np.uint64(indptr[cell]), np.uint64(indptr[cell + 1])):
-            first, share = np.uint64(4) * np.uint64(indices[at]), data[at] * scale
-            own[first + np.uint64(DETECTED)] += np.float32(1)
+            first, share = np.uint64(2) * np.uint64(indices[at]), data[at] * scale
             own[first + np.uint64(SHARE)] += share
-            own[first + np.uint64(SQUARE)] += share * share
             own[first + np.uint64(ROOT)] += np.sqrt(share)
+
+
+@kernel
+def _fill_effects(
+    sums: np.ndarray, sizes: np.ndarray, first: int, second: int, effects: np.ndarray
+) -> None:
+    if min(sizes[first], sizes[second]) < FEWEST_CELLS:
+        effects[:] = 0
+        return
+    a, b, zero = sums[first], sums[second], np.float32(0)
+    per_a, per_b = np.float32(1 / sizes[first]), np.float32(1 / sizes[second])
+    for gene in range(len(effects)):
+        share_a, share_b = a[gene, SHARE] * per_a, b[gene, SHARE] * per_b
+        root_a, root_b = a[gene, ROOT] * per_a, b[gene, ROOT] * per_b
+        within_a = max(share_a - root_a * root_a, zero)
+        within_b = max(share_b - root_b * root_b, zero)
+        # A few cells may all lack a gene by chance, so the error is Welch's or the pooled one,
+        # whichever is larger.
+        error = max(within_a * per_a + within_b * per_b, within_a * per_b + within_b * per_a)
+        gap = root_a - root_b
+        is_sure = gap * gap > np.float32(SURE**2) * error
+        is_wide = max(share_a, share_b) >= np.float32(FOLD) * min(share_a, share_b)
+        variance = gap * gap + np.float32(2) * (within_a + within_b) + np.float32(1e-30)
+        effects[gene] = gap * abs(gap) / variance if is_sure & is_wide else zero
+
+
+@kernel
+def _effects(sums: np.ndarray, sizes: np.ndarray, pairs: np.ndarray) -> np.ndarray:
+    effects = np.empty((len(pairs), sums.shape[1]), np.float32)
+    for number in range(len(pairs)):
+        _fill_effects(sums, sizes, pairs[number, 0], pairs[number, 1], effects[number])
+    return effects
+
+
+@kernel
+def _insert(falling: np.ndarray, value: float) -> None:
+    for at in range(len(falling) if value > falling[-1] else 0):
+        falling[at], value = max(falling[at], value), min(falling[at], value)
+
+
+@kernel
+def _tally(sums: np.ndarray, sizes: np.ndarray, pairs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    counts, best = np.zeros(len(pairs), np.int64), np.zeros((len(pairs), 2, MARKERS))
+    effects = np.empty(sums.shape[1], np.float32)
+    for number in range(len(pairs)):
+        _fill_effects(sums, sizes, pairs[number, 0], pairs[number, 1], effects)
+        for effect in effects:
+            if effect != 0:
+                counts[number] += 1
+                _insert(best[number, int(effect < 0)], np.float64(abs(effect)))
+    return counts, best
+
+
+def _pairs(first: np.ndarray | int, second: np.ndarray | int) -> np.ndarray:
+    return np.column_stack([first, second]).astype(np.int64)
 
 
 @dataclass(frozen=True)
@@ -37,7 +103,7 @@ class Profiles:
 
     @classmethod
     def zeros(cls, groups: int, genes: int) -> Profiles:
-        return cls(np.zeros(groups), np.zeros((groups, genes, 4), np.float32))
+        return cls(np.zeros(groups), np.zeros((groups, genes, 2), np.float32))
 
     def add(self, counts: sparse.csr_matrix, groups: np.ndarray, depths: np.ndarray) -> Profiles:
         groups, depths = groups.astype(np.int64), depths.astype(np.float32)
@@ -49,45 +115,25 @@ class Profiles:
         self.sizes[kept] += self.sizes[gone]
         self.sums[kept] += self.sums[gone]
 
-    def means(self, groups: np.ndarray | int, statistic: int) -> np.ndarray:
-        return self.sums[groups, :, statistic] / self.sizes[groups, None].clip(1).astype("f4")
+    def grouped(self, level: np.ndarray) -> Profiles:
+        """Of larger groups; `level` says which each of these is in."""
+        count = int(level.max()) + 1
+        sums = group_sums(self.sums.reshape(len(level), -1), level, count)
+        return Profiles(np.bincount(level, self.sizes), sums.reshape(count, *self.sums.shape[1:]))
 
-    def switches(self, first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """For each pair, the mean switch of the best 5 genes on its weaker side, and of the best
-        20 on either. A switch is 1 if all cells of one group have the gene, and no others."""
-        best = _best_switches(
-            self.sums, self.sizes, first.astype(np.int64), second.astype(np.int64)
-        )
-        return best[:, :2, :5].mean(axis=2).min(axis=1), best[:, 2].mean(axis=1)
+    def means(self, statistic: int) -> np.ndarray:
+        return self.sums[:, :, statistic] / self.sizes[:, None].clip(1).astype(np.float32)
 
+    def effects(self, first: np.ndarray | int, second: np.ndarray | int) -> np.ndarray:
+        """(pair, gene): 0 unless the gene tells the two apart, and positive if the first has more.
 
-@kernel
-def _insert(falling: np.ndarray, value: float) -> None:
-    for at in range(len(falling) if value > falling[-1] else 0):
-        falling[at], value = max(falling[at], value), min(falling[at], value)
+        Its size is the share of the gene's variance, in roots of shares, that lies between the two.
+        That is 1 if all cells of one group have the same amount, and no cell of the other has any.
+        """
+        return _effects(self.sums, self.sizes, _pairs(first, second))
 
-
-@kernel
-def _best_switches(
-    sums: np.ndarray, sizes: np.ndarray, first: np.ndarray, second: np.ndarray
-) -> np.ndarray:
-    """(pair, side, rank): the first group's, the second's, and both together."""
-    best = np.zeros((len(first), 3, 20))
-    for pair in range(len(first)):
-        a, b = sums[first[pair]], sums[second[pair]]
-        per_a, per_b = 1 / max(sizes[first[pair]], 1), 1 / max(sizes[second[pair]], 1)
-        for gene in range(len(a)):
-            mean_a, mean_b = a[gene, SHARE] * per_a, b[gene, SHARE] * per_b
-            within_a = max(a[gene, SQUARE] * per_a - mean_a**2, 0)
-            within_b = max(b[gene, SQUARE] * per_b - mean_b**2, 0)
-            error = within_a * per_a + within_b * per_b
-            if (mean_a - mean_b) ** 2 > SURE**2 * (error + 1e-30):
-                in_a, in_b = a[gene, DETECTED] * per_a, b[gene, DETECTED] * per_b
-                if (mean_a - mean_b) * (in_a - in_b) > 0:
-                    switch = (in_a - in_b) ** 2 / max(in_a, in_b)
-                    _insert(best[pair, int(in_b > in_a)], switch)
-                    # A few cells may all lack a gene by chance, which the pooled error allows for.
-                    pooled = within_a * per_b + within_b * per_a
-                    if (mean_a - mean_b) ** 2 > SURE**2 * pooled:
-                        _insert(best[pair, 2], switch)
-    return best
+    def markers(self, first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """For each pair, how many genes tell it apart, and the effect of the best on its weaker
+        side."""
+        counts, best = _tally(self.sums, self.sizes, _pairs(first, second))
+        return counts, best.mean(axis=2).min(axis=1)

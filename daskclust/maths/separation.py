@@ -5,6 +5,8 @@ import numpy as np
 from daskclust.maths.jit import summing_kernel
 from daskclust.maths.rows import group_sums, members_by_group
 
+ONE_POPULATION = 3.0  # standard deviations; the halves of one Gaussian are 2.65 apart
+
 
 class Moments:
     """The size, mean and covariance of each group, kept up to date as groups merge."""

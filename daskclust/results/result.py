@@ -15,6 +15,7 @@ from daskclust.given import Path
 from daskclust.outputs.job import Job, Running
 from daskclust.outputs.result_file import EMBEDDING
 from daskclust.results import annotation, levels, storage, summary
+from daskclust.results.contrast import Contrast, contrast
 from daskclust.results.record import Step
 from daskclust.results.table import ResultTable
 
@@ -76,6 +77,13 @@ class Result(ResultTable):
         if key is None and not self.has_labels and "qc" in self.uns:
             return self.qc_summary()
         return summary.group_table(self, key or self.label_key)
+
+    def contrast(self, first: Any, second: Any, key: str | None = None) -> Contrast:
+        """The genes and the gap that tell two clusters apart, without reading the count matrix.
+
+        With `key="cluster_fine"`, two parts of one cluster show why they were joined.
+        """
+        return contrast(self, str(first), str(second), key or self.label_key)
 
     def qc_summary(self) -> pd.DataFrame:
         """A row for each sample, if these cells went through `qc`."""

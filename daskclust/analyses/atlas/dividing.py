@@ -23,7 +23,6 @@ class NodeSettings:
     genes: int
     projections: int
     allowed: np.ndarray | None  # which genes may be used; None for the user's own embedding
-    stands_for: float = 1  # cells of the input, for each in the sample
     leaves_per_cell: float = 0  # in the sample
 
 
@@ -137,7 +136,6 @@ class _Joiner:
             self._counts.lengths,
             self._batches,
             self._cells.above is not None,
-            self._cells.about.stands_for,
         ).types()
         return types[groups], lineages_of(types, links)[types[groups]]
 

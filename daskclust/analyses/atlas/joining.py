@@ -5,10 +5,9 @@ from collections.abc import Callable
 import numpy as np
 
 from daskclust.analyses.atlas import settings
-from daskclust.maths.evidence import PANEL
-from daskclust.maths.profiles import Profiles
+from daskclust.maths.profiles import PANEL, Profiles, needed_genes
 from daskclust.maths.rows import indicator, number_by_appearance
-from daskclust.maths.separation import Moments
+from daskclust.maths.separation import ONE_POPULATION, Moments
 
 
 def join_while_close(
@@ -33,12 +32,17 @@ def join_while_close(
     return number_by_appearance(merged_into)
 
 
-def _weight_of_genes(switches: np.ndarray, detected: np.ndarray, genes: int) -> np.ndarray:
-    """By how much a gap counts for more, given the genes that switch and those that cells show."""
-    clarity = (switches + settings.LEAST_SWITCH) / (settings.USUAL_SWITCH + settings.LEAST_SWITCH)
+def _weight_of_genes(markers: np.ndarray, detected: np.ndarray, genes: int) -> np.ndarray:
+    """By how much a gap counts for more, given its markers' effect and the cells' genes."""
+    clarity = (markers + settings.LEAST_EFFECT) / (settings.USUAL_EFFECT + settings.LEAST_EFFECT)
     depth = (detected + settings.LEAST_GENES) / (settings.USUAL_GENES + settings.LEAST_GENES)
-    weights = clarity**settings.SWITCH_POWER / depth**settings.GENES_POWER
+    weights = clarity**settings.EFFECT_POWER / depth**settings.GENES_POWER
     return weights * (settings.PANEL_WEIGHT if genes <= PANEL else 1)
+
+
+def _joined(apart: np.ndarray) -> np.ndarray:
+    """Below 1, in the same order."""
+    return apart / (1 + apart)
 
 
 def _merge_links(links: np.ndarray, kept: int, gone: int) -> None:
@@ -59,9 +63,8 @@ class Groups:
         detected: np.ndarray,
         batches: np.ndarray | None,
         is_one_lineage: bool,
-        stands_for: float,
     ) -> None:
-        self.is_one_lineage, self.stands_for = is_one_lineage, stands_for
+        self.is_one_lineage = is_one_lineage
         self.moments, self.links, self.profiles = Moments(scores, labels), links.copy(), profiles
         self.spread = np.sqrt(scores.var(axis=0, dtype=float).sum()) + 1e-30
         self.detected, self.batches = np.bincount(labels, detected), None
@@ -94,28 +97,37 @@ class Groups:
             crumb |= is_thin & self._follow_batches(first, second)
         return np.where(crumb, np.minimum(1 - 1 / (1 + apart), 0.999), apart)
 
+    def _weighted_gaps(
+        self, first: np.ndarray, second: np.ndarray, cells: np.ndarray, crossing: np.ndarray
+    ) -> np.ndarray:
+        """In units of the lineage's spread, and more between many cells with few links across."""
+        moments = self.moments
+        gaps = np.linalg.norm(moments.means(first) - moments.means(second), axis=1)
+        widths = np.sqrt((moments.variances(first) + moments.variances(second)) / 2) + 1e-30
+        units = self.spread * (widths / self.spread) ** settings.WIDTH_POWER
+        belief = cells / (cells + settings.SURE_SIZE) / (crossing + settings.LEAST_CROSSING)
+        return gaps / units * np.sqrt(belief)
+
     def _judge(self, first: np.ndarray, second: np.ndarray, crossing: np.ndarray) -> np.ndarray:
-        moments, sizes = self.moments, self.moments.sizes[[first, second]]
-        harmonic, valley = sizes.prod(axis=0) / sizes.sum(axis=0), moments.separation(first, second)
-        width = np.sqrt((moments.variances(first) + moments.variances(second)) / 2) + 1e-30
-        gap = np.linalg.norm(moments.means(first) - moments.means(second), axis=1)
-        belief = harmonic / (harmonic + settings.SURE_SIZE) / (crossing + 2 * settings.ISLAND)
-        unit = self.spread * (width / self.spread) ** settings.WIDTH_POWER
-        distinct = gap / unit * belief**settings.BELIEF_POWER
-        is_deep, is_state = valley > settings.DEEP_VALLEY, np.zeros(len(first), bool)
-        if self.profiles is not None:
-            mutual, either = self.profiles.switches(first, second)
+        sizes = self.moments.sizes[[first, second]]
+        cells = sizes.prod(axis=0) / sizes.sum(axis=0)  # near the smaller group's
+        valley = self.moments.separation(first, second)
+        weighted = self._weighted_gaps(first, second, cells, crossing)
+        has_genes, are_states = np.ones(len(first), bool), np.zeros(len(first), bool)
+        if self.profiles is not None:  # a user's embedding has none
+            genes = self.profiles.sums.shape[1]
+            telling, markers = self.profiles.markers(first, second)
             detected = self.detected[[first, second]].sum(axis=0) / sizes.sum(axis=0)
-            distinct *= _weight_of_genes(mutual, detected, self.profiles.sums.shape[1])
-            is_deep &= either > settings.CLEAR_MARKERS
-            # Few sampled cells may stand for many; a clear valley then makes up for them.
-            cells = harmonic * np.where(valley > settings.CLEAR_VALLEY, self.stands_for, 1)
-            is_state = (mutual > settings.STATE_MARKERS) & (cells > settings.STATE_CELLS)
-        apart = np.minimum(distinct / settings.DISTINCT, valley / settings.ONE_POPULATION)
-        apart = np.where(is_state & (valley > settings.ONE_POPULATION), np.maximum(apart, 1), apart)
+            weighted *= _weight_of_genes(markers, detected, genes)
+            has_genes = telling >= needed_genes(genes)
+            are_states = (markers > settings.STATE_EFFECT) & (cells > settings.STATE_CELLS)
+        apart = weighted / settings.DISTINCT
+        apart = np.where(are_states, np.maximum(apart, 1), apart)
+        apart = np.minimum(apart, valley / ONE_POPULATION)
         if self.batches is not None:
-            apart = np.where(self._follow_batches(first, second), apart / (1 + apart), apart)
-        return np.where(is_deep, np.maximum(apart, 1), apart)
+            apart = np.where(self._follow_batches(first, second), _joined(apart), apart)
+        apart = np.where(valley > settings.DEEP_VALLEY, np.maximum(apart, 1), apart)
+        return np.where(has_genes, apart, _joined(apart))
 
     def _follow_batches(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
         """Whether the batch all but gives away the group: then it is what correction left over."""

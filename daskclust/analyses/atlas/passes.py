@@ -195,7 +195,6 @@ def cluster_atlas(
         settings.genes,
         settings.projections,
         allowed if rep is None else None,
-        sample.stands_for(len(surveyed)),
         wanted_leaves / len(sample),
     )
     root = Lineage((), order, own_batches, None, None)

@@ -11,17 +11,12 @@ from daskclust.maths.embedding import fit_embedding
 from daskclust.maths.ensemble import Centroids
 from daskclust.maths.jit import kernel
 from daskclust.maths.kmeans import nearest
-from daskclust.maths.profiles import DETECTED, SHARE, SURE, Profiles
+from daskclust.maths.profiles import SHARE, Profiles
 from daskclust.maths.rows import members_by_group, shrunken_whitening, unit_rows
 from daskclust.maths.selection import informative_genes
 
-GENES, COMPONENTS, MOST_CANDIDATES = 1000, 20, 30
-FEWEST_ORDINARY = 15
-GRID = 30
-VALLEY = 0.9  # of the density at the candidate, to which it must fall on the way to its host
-EMPTY_VALLEY, ISLAND_MARKERS = 1e-3, 4  # beyond so deep a valley, so few markers are enough
-NEAR_COPY, MOST_COMPARED = 0.75, 400  # the share of their genes that two cells both have; cells
-EXPLAINED = 0.7  # of its markers; if one other cluster has them, it is a mixture of the two
+GRID = 30  # points at which the density is taken
+MOST_COMPARED = 400  # cells
 
 
 def find_candidates(
@@ -31,7 +26,7 @@ def find_candidates(
     order = np.argsort(-misfit, kind="stable")
     matrices = draw_projections(projections, rows.shape[1], rng)
     labels = cluster_blocks(rows[order], matrices, settings.RARE_BLOCK_CELLS)
-    count = int(np.clip(len(rows) // 8, 2, MOST_CANDIDATES))
+    count = int(np.clip(len(rows) // settings.SMALLEST_BLOCK_CLUSTER, 2, settings.MOST_CANDIDATES))
     return nearest(rows, unit_rows(Centroids.of(rows[order], labels).merged(count).sums))
 
 
@@ -80,17 +75,10 @@ def _beyond_valley(
         if np.array_equal(beyond, members):
             break
         members = beyond
-    return (beyond, depth) if depth < VALLEY and len(beyond) >= settings.FEWEST_RARE_CELLS else None
-
-
-def _clear_markers(profiles: Profiles) -> np.ndarray:
-    """Genes that group 1 has fourfold, in over a quarter of its cells and few of group 0's."""
-    host, own = (profiles.means(group, DETECTED) for group in (0, 1))
-    pooled = profiles.sums[:, :, DETECTED].sum(axis=0) / profiles.sizes.sum()
-    error = np.sqrt(pooled * (1 - pooled) * (1 / profiles.sizes).sum())
-    fourfold = profiles.means(1, SHARE) > 4 * profiles.means(0, SHARE)
-    return np.flatnonzero(
-        fourfold & (own > 0.25) & (host < 0.4 * own) & (own - host > SURE * error)
+    return (
+        (beyond, depth)
+        if depth < settings.RARE_VALLEY and len(beyond) >= settings.FEWEST_RARE_CELLS
+        else None
     )
 
 
@@ -99,7 +87,9 @@ def _are_originals(cells: CompactRows) -> np.ndarray:
     oversampled again gives clumps of those, which are no types."""
     detected = cells.csr().sign()
     shared, lengths = (detected @ detected.T).toarray(), cells.lengths
-    return ~np.tril(shared > NEAR_COPY * (lengths[:, None] + lengths - shared), -1).any(axis=1)
+    return ~np.tril(shared > settings.NEAR_COPY * (lengths[:, None] + lengths - shared), -1).any(
+        axis=1
+    )
 
 
 def find_rare_types(
@@ -122,13 +112,16 @@ def find_rare_types(
         others: Gives the other clusters' shares of counts (cluster, gene) in some genes.
     """
     types = np.full(len(misfits), -1)
-    if len(misfits) < settings.FEWEST_RARE_CELLS or len(ordinary) < FEWEST_ORDINARY:
+    if len(misfits) < settings.FEWEST_RARE_CELLS or len(ordinary) < settings.FEWEST_ORDINARY:
         return types
     cells = CompactRows.joined([misfits, ordinary])
-    if len(genes := informative_genes(cells, GENES, allowed, batches)) < settings.RARE_MARKERS:
+    if (
+        len(genes := informative_genes(cells, settings.RARE_GENES, allowed, batches))
+        < settings.RARE_MARKERS
+    ):
         return types
     counts, depths = cells.csr(genes), cells.totals
-    scores = fit_embedding([counts], genes, COMPONENTS, batches, rng)[1]
+    scores = fit_embedding([counts], genes, settings.RARE_COMPONENTS, batches, rng)[1]
     host, width = scores[len(misfits) :].astype(float), scores.shape[1]
     spread = np.atleast_2d(np.cov(host.T, bias=True))
     whitening = shrunken_whitening(spread, width / len(host))
@@ -143,20 +136,20 @@ def find_rare_types(
     def has_markers(own: np.ndarray, rest: np.ndarray, needed: int) -> bool:
         both, groups = np.r_[rest, own], np.repeat([0, 1], [len(rest), len(own)])
         profiles = Profiles.zeros(2, len(genes)).add(counts[both], groups, depths[both])
-        markers = _clear_markers(profiles)
-        elsewhere = others(genes[markers]) > 0.5 * profiles.means(1, SHARE)[markers]
-        return len(markers) >= needed and not (elsewhere.mean(axis=1) > EXPLAINED).any()
+        markers = np.flatnonzero(profiles.effects(1, 0)[0] > settings.RARE_EFFECT)
+        elsewhere = others(genes[markers]) > profiles.means(SHARE)[1, markers] / 2
+        return len(markers) >= needed and not (elsewhere.mean(axis=1) > settings.EXPLAINED).any()
 
     for members, depth in sorted(found.values(), key=lambda beyond: -len(beyond[0])):
         own = members[members < len(misfits)]
         rest = np.setdiff1d(np.arange(len(misfits), len(cells)), members, assume_unique=True)
-        if (types[own] >= 0).sum() > len(own) / 4 or len(rest) < FEWEST_ORDINARY:
+        if (types[own] >= 0).sum() > len(own) / 4 or len(rest) < settings.FEWEST_ORDINARY:
             continue
         own = own[types[own] < 0]
         # A cluster that reaches far into the ordinary cells was the sample's to find.
         if len(own) < max(settings.FEWEST_RARE_CELLS, weights[members].sum() / 2):
             continue
-        needed = ISLAND_MARKERS if depth < EMPTY_VALLEY else settings.RARE_MARKERS
+        needed = settings.ISLAND_MARKERS if depth < settings.EMPTY_VALLEY else settings.RARE_MARKERS
         if not has_markers(some := own[:MOST_COMPARED], rest, needed):
             continue
         distinct = some[_are_originals(misfits[some])]

@@ -16,7 +16,7 @@ class AtlasSettings:
 ENOUGH_CELLS = 200
 # A lineage then draws this many for each type that it seems to hold. More find closer types.
 DRAWN_CELLS = 1500
-# A draw that would not multiply a lineage's cells by this much is not worth a read.
+# An input with under this many times the cells of the first sample is not worth another read.
 LEAST_GAIN = 2
 
 # ---- A node's embedding
@@ -63,32 +63,28 @@ TOUCHING = 0.002
 FEW_GROUPS = 8
 # A smaller group joins the nearest, however far that is.
 FEWEST_TYPE_CELLS = 4
-# Two types are at least this many standard deviations apart; the halves of one Gaussian are 2.65.
-ONE_POPULATION = 3.0
-# A valley this deep is enough, if the best 20 genes switch this clearly, from 0 to 1.
+# Two types have genes that tell them apart (maths/profiles.py), and a wider gap than the halves of
+# one population have (maths/separation.py). Then so many standard deviations are enough.
 DEEP_VALLEY = 7.0
-CLEAR_MARKERS = 0.43
-# States along a continuum need 5 genes on each side that switch this clearly, and so many cells.
-STATE_MARKERS = 0.2
+# So are markers of this effect on both sides, and so many cells, as states of a continuum have.
+STATE_EFFECT = 0.1
 STATE_CELLS = 150
-# Beyond this valley, the cells that a sampled cell stands for count towards those.
-CLEAR_VALLEY = 4.3
-# Other groups are two types if their gap, in units of the lineage's spread, times the factors
-# below, reaches this. A lower value gives more clusters.
-DISTINCT = 1 / 0.42
+# So is a gap this wide, in units of the lineage's spread and with the weights below.
+DISTINCT = 2.6
 # The groups' own width has this share in that unit.
-WIDTH_POWER = 0.2
-# The gap counts for more between large groups with few links; it is half believed at this size.
-SURE_SIZE = 120
-BELIEF_POWER = 0.4
-# It counts for more where genes switch on both sides more clearly than is usual.
-USUAL_SWITCH = 0.25
-LEAST_SWITCH = 0.05
-SWITCH_POWER = 0.2
+WIDTH_POWER = 0.25
+# The gap counts for more between large groups, and is half believed at this size.
+SURE_SIZE = 250
+# It counts for more the smaller the share of links across it, down to about this one.
+LEAST_CROSSING = 0.008
+# It counts for more where both sides have clearer markers than is usual.
+USUAL_EFFECT = 0.15
+LEAST_EFFECT = 0.04
+EFFECT_POWER = 0.25
 # It counts for less in cells that show more genes than is usual, where slight differences are wide.
 USUAL_GENES = 700
 LEAST_GENES = 1000
-GENES_POWER = 0.5
+GENES_POWER = 2 / 3
 # It counts for more in a panel, whose every gene was chosen to tell types apart.
 PANEL_WEIGHT = 1.8
 # Two groups are a batch's remains if a cell's batch gives away its group this often.
@@ -129,6 +125,22 @@ SURPRISE = 5.0
 MISFIT_SHARE = 0.06
 # They go into blocks by their surprise. In small blocks a rare type is a large part of the first.
 RARE_BLOCK_CELLS = 128
-# A rare type has at least this many cells, and this many markers.
+# Their embedding has this many genes and components, and sMetaC gives at most so many candidates.
+RARE_GENES = 1000
+RARE_COMPONENTS = 20
+MOST_CANDIDATES = 30
+# A candidate is compared with at least this many ordinary cells of its cluster.
+FEWEST_ORDINARY = 15
+# On the way there, the density must fall below this share of the candidate's.
+RARE_VALLEY = 0.9
+# A rare type has at least this many cells, and this many markers of at least this effect.
 FEWEST_RARE_CELLS = 10
 RARE_MARKERS = 15
+RARE_EFFECT = 0.15
+# Where the density falls to this share, so few markers are enough.
+EMPTY_VALLEY = 1e-3
+ISLAND_MARKERS = 4
+# If one other cluster has this share of its markers, it is a mixture of the two.
+EXPLAINED = 0.7
+# Two cells that both have this share of their genes are copies, and count once.
+NEAR_COPY = 0.75

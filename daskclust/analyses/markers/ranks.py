@@ -13,7 +13,6 @@ from daskclust.maths.counts import sparsify, sum_of
 from daskclust.maths.evidence import specificity
 from daskclust.maths.jit import kernel
 
-SELDOM = 0.1  # of a group's cells; a gene in fewer does not name it, however specific
 DROPPED_BITS = 18  # of float32's 23, which leaves 32 bins a doubling
 BINS = 26 * 32
 TOP_BIN = int(np.float32(1).view(np.int32)) >> DROPPED_BITS
@@ -142,8 +141,7 @@ def one_against_rest(
         "fraction_out": (detected.sum(axis=0) - detected) / outside,
         "p_value": p_value,
         "mean": means * 1e4,
-        "specificity": specificity(found.sums[:, :, LOG], found.squares[:, 1], sizes)
-        * np.minimum(detected / inside / SELDOM, 1) ** 2,
+        "specificity": specificity(found.sums[:, :, LOG], found.squares[:, 1], sizes, detected),
         "is_marker": _sharp_markers(rank_sums / inside, auroc, p_value, means, 1 - zeros / cells),
     }
 

@@ -1,0 +1,84 @@
+"""Which lineages need more cells than the first sample gave them, and how many."""
+
+from collections import defaultdict
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from daskclust.analyses.atlas import settings
+from daskclust.analyses.atlas.growing import Branch
+from daskclust.analyses.atlas.node import Node
+from daskclust.analyses.atlas.tree import Path
+from daskclust.maths.rows import group_sums, members_by_group, renumber, unit_rows
+from daskclust.maths.ward import ward_tree
+
+
+@dataclass(frozen=True)
+class Want:
+    path: Path
+    rows: np.ndarray  # of its cells in the first sample
+    limit: float  # the lot below which its cells are drawn
+
+
+def _packs(centres: np.ndarray, wanted: np.ndarray, most: int) -> np.ndarray:
+    """Each lineage's pack: the largest branches of their tree that want no more than `most`."""
+    rows = unit_rows(centres)
+    packs, members = np.arange(len(rows)), [[number] for number in range(len(rows))]
+    for left, right in ward_tree(rows @ rows.T)[:, :2].astype(int):
+        members.append(members[left] + members[right])
+        if wanted[members[-1]].sum() <= most:
+            packs[members[-1]] = min(members[-1])
+    return renumber(packs)
+
+
+def _with_packs(node: Node, packs: np.ndarray, sizes: np.ndarray) -> Node:
+    sums = group_sums(node.centres * sizes[:, None], packs, int(packs.max()) + 1)
+    centres = (sums / np.bincount(packs, sizes)[:, None]).astype(np.float32)
+    return replace(node, owners=packs[node.owners], centres=centres)
+
+
+class Plan:
+    """The `top` of the first sample's tree, which stays, and the `wants` that hang from it.
+
+    So few cells leave gaps in a continuum, and those look like borders between lineages. So near
+    lineages draw together, as far as one task can hold their cells, and are divided afresh.
+    """
+
+    def __init__(self, branch: Branch, stands_for: float, most: int) -> None:
+        self._branch, self._stands_for, self._most = branch, stands_for, most
+        self._rows = defaultdict[Path, list[np.ndarray]](list)
+        for path, cluster in sorted(branch.clusters.items()):
+            for depth in range(len(path) + 1):
+                self._rows[path[:depth]].append(cluster.rows)
+        sizes = list(map(len, self._rows[()]))
+        self._usual_size = np.mean(sizes)
+        self.top, self.wants = branch, list[Want]()
+        is_short = np.median(sizes) < settings.ENOUGH_CELLS and stands_for >= settings.LEAST_GAIN
+        if is_short and branch.nodes[()].of_lineages:
+            self.top = Branch({}, {})
+            self._descend((), ())
+
+    def _sampled(self, path: Path) -> int:
+        return sum(map(len, self._rows[path]))
+
+    def _wanted(self, path: Path) -> float:
+        # So few cells also leave types joined, so a large cluster counts as several.
+        types = max(len(self._rows[path]), self._sampled(path) / self._usual_size)
+        return min(settings.DRAWN_CELLS * types, self._sampled(path) * self._stands_for)
+
+    def _descend(self, old: Path, new: Path) -> None:
+        """The node at `old` stays, at `new`, since packing numbers its children anew."""
+        node = self._branch.nodes[old]
+        children = [(*old, child) for child in range(len(node.centres))]
+        wanted = np.array(list(map(self._wanted, children)))
+        sizes = np.array(list(map(self._sampled, children)))
+        packs = _packs(node.centres, wanted, self._most)
+        self.top.nodes[new] = _with_packs(node, packs, sizes)
+        for pack, members in members_by_group(packs):
+            below = self._branch.nodes.get(children[members[0]])
+            if wanted[members].sum() > self._most and below and below.of_lineages:
+                self._descend(children[members[0]], (*new, pack))
+                continue
+            rows = np.concatenate([x for child in members for x in self._rows[children[child]]])
+            cells = min(wanted[members].sum(), self._most)
+            self.wants.append(Want((*new, pack), rows, cells / (len(rows) * self._stands_for)))

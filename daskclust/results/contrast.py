@@ -1,0 +1,95 @@
+"""Why two clusters are apart, or why two parts of one were joined."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from daskclust.engine.percell import read_rows
+from daskclust.errors import InputError, unknown
+from daskclust.inputs.cells import as_labels
+from daskclust.maths.profiles import SHARE, needed_genes
+from daskclust.maths.rows import sample_per_group
+from daskclust.maths.separation import ONE_POPULATION, Moments
+from daskclust.outputs.result_file import EMBEDDING
+from daskclust.results.levels import leaf_level
+from daskclust.results.table import ResultTable
+
+MEASURED_CELLS = 2000  # of each group, for the gap
+LISTED_GENES = 5
+
+
+@dataclass(frozen=True, repr=False)
+class Contrast:
+    """Two groups side by side.
+
+    Attributes:
+        genes: Those of the result's evidence that tell them apart, the clearest first. `effect` is
+            the share of a gene's variance that lies between the groups. Each group has a column
+            with its mean counts per 10,000.
+        gap: Between them in the embedding, in their own standard deviations.
+        verdict: What follows from those two.
+    """
+
+    groups: tuple[str, str]
+    genes: pd.DataFrame
+    gap: float
+    verdict: str
+
+    def __repr__(self) -> str:
+        lines = [f"{' and '.join(self.groups)}: {self.verdict}."]
+        lines.append(f"gap: {self.gap:.1f} standard deviations; genes: {len(self.genes)}")
+        for name, own in self.genes.groupby("higher_in"):
+            lines.append(f"higher in {name}: {', '.join(own.index[:LISTED_GENES])}")
+        return "\n".join(lines)
+
+
+def _gap(result: ResultTable, sides: np.ndarray) -> float:
+    """`sides` is 0 or 1 for the cells of the two groups, and 2 for all others."""
+    limits = np.array([MEASURED_CELLS, MEASURED_CELLS, 0])[: sides.max() + 1]
+    rows = sample_per_group(sides, limits, np.random.default_rng(0))
+    moments = Moments(read_rows(result.arrays[EMBEDDING], rows), sides[rows])
+    return float(moments.separation(np.array([0]), np.array([1]))[0])
+
+
+def _verdict(has_genes: bool, gap: float, are_joined: bool) -> str:
+    if not has_genes:
+        return "too few genes tell them apart"
+    if gap < ONE_POPULATION:
+        return "genes tell them apart, but the gap is no wider than within one population"
+    if are_joined:
+        return "genes and a gap tell them apart, but by too little for their sizes and lineage"
+    return "genes and a gap tell them apart"
+
+
+def contrast(result: ResultTable, first: str, second: str, key: str) -> Contrast:
+    labels = as_labels(result.column(key)).remove_unused_categories()
+    for name in first, second:
+        if name not in labels.categories:
+            raise unknown("group", name, labels.categories, f"The column {key}")
+    if first == second:
+        raise InputError(f"Both groups are {first!r}. Name two different ones.")
+    evidence, level = result.evidence, leaf_level(result, labels)
+    if evidence is None or level is None or not len(evidence.genes):
+        raise InputError(
+            f"This result has no genes as evidence for {key}. Compare the two with `markers`, "
+            "--group and --versus."
+        )
+    side_of = np.full(len(labels.categories) + 1, 2, np.int8)
+    side_of[labels.categories.get_indexer([first, second])] = 0, 1
+    profiles = evidence.profiles(side_of[level])
+    effects, means = profiles.effects(0, 1)[0], profiles.means(SHARE)
+    table = pd.DataFrame(
+        {
+            "higher_in": np.where(effects > 0, first, second),
+            "effect": np.abs(effects),
+            f"mean_in_{first}": means[0],
+            f"mean_in_{second}": means[1],
+        },
+        pd.Index(evidence.genes, name="gene"),
+    )
+    genes = table[effects != 0].sort_values("effect", ascending=False, kind="stable")
+    gap = _gap(result, side_of[labels.codes])
+    natural = result.tree.level(result.tree.natural_count)[side_of[level] < 2]
+    has_genes = len(genes) >= needed_genes(evidence.measured_genes)
+    return Contrast((first, second), genes, gap, _verdict(has_genes, gap, not np.ptp(natural)))
