@@ -195,19 +195,26 @@ def test_a_forced_split_of_naive_from_memory_t_cells_has_its_genes(blood):
     assert "S100A4" in result.contrast(0, 1).genes.index[:3]
 
 
-def test_a_contrast_has_the_genes_and_the_gap_of_the_cells_themselves(atlas, clustered):
+def test_a_contrast_has_the_genes_of_the_cells_themselves(atlas, clustered):
     found = clustered.contrast(0, "3")
     shares = pd.DataFrame(1e4 * (atlas.X / atlas.X.sum(axis=1)).toarray(), columns=atlas.var_names)
     own = [shares.loc[clustered.labels == name, found.genes.index] for name in "03"]
     np.testing.assert_allclose(found.genes["mean_in_3"], own[1].mean(), rtol=0.01, atol=1e-3)
     assert (np.abs(stats.ttest_ind(*map(np.sqrt, own), equal_var=False).statistic) > 3.95).all()
     assert list(found.genes["higher_in"] == "0") == list(own[0].mean() > own[1].mean())
-    is_either = clustered.labels.isin(["0", "3"])
-    cells, sides = clustered.embedding()[is_either], clustered.labels[is_either] == "0"
+    assert found.verdict == "genes and a gap tell them apart" and found.genes.index[0] in str(found)
+    assert found.gap == np.inf and "do not touch" in str(found)
+
+
+def test_the_gap_between_two_states_is_that_along_their_discriminant():
+    result = dc.cluster(along_a_path(np.linspace(0, 1, 3000), 0.12))
+    pair = ["0", result.summary().loc["0", "nearest"]]
+    is_either = result.labels.isin(pair)
+    cells, sides = result.embedding()[is_either], result.labels[is_either] == "0"
     along = LinearDiscriminantAnalysis(solver="eigen", shrinkage=0.05).fit(cells, sides)
     along = pd.Series(along.decision_function(cells)).groupby(sides)
-    assert found.gap == pytest.approx(np.ptp(along.mean()) / along.var().mean() ** 0.5, rel=0.2)
-    assert found.verdict == "genes and a gap tell them apart" and found.genes.index[0] in str(found)
+    expected = np.ptp(along.mean()) / along.var().mean() ** 0.5
+    assert result.contrast(*pair).gap == pytest.approx(expected, rel=0.1)
 
 
 def test_a_contrast_says_why_parts_of_a_cluster_were_joined(clustered):
@@ -225,3 +232,12 @@ def test_top_genes_are_in_several_cells(blood):
     for name, genes in result.summary()["top_genes"].items():
         cells = adata[result.labels == name, [gene for gene in genes.split(", ") if gene]]
         assert (cells.X.getnnz(axis=0) >= max(3, 0.02 * len(cells))).all()
+
+
+def test_a_lineage_with_more_types_than_groups_is_looked_into(monkeypatch):
+    monkeypatch.setattr("daskclust.analyses.atlas.settings.MOST_GROUPS", 10)
+    monkeypatch.setattr("daskclust.analyses.atlas.dividing.lineages_of", lambda types, _: 0 * types)
+    atlas, truth = tissues_together(400)
+    assert mean_f1(truth, dc.cluster(atlas).labels) < 0.6
+    monkeypatch.setattr("daskclust.analyses.atlas.settings.MOST_TYPES", 4)
+    assert mean_f1(truth, dc.cluster(atlas).labels) > 0.85

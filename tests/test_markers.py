@@ -37,6 +37,16 @@ def test_statistics_match_scikit_learn_and_scipy(atlas):
         np.testing.assert_allclose(rows["inter_cluster"], inter, atol=1e-10)
 
 
+def test_thousands_of_groups_are_compared_in_parts_with_the_same_result(atlas, monkeypatch):
+    def table():
+        return dc.markers(atlas, groupby="cell_type").set_index(["cluster", "gene"]).sort_index()
+
+    whole = table()
+    monkeypatch.setattr("daskclust.analyses.markers.passes.BAND_VALUES", 2 * 600)
+    monkeypatch.setattr("daskclust.analyses.markers.ranks.VALUES_AT_ONCE", 1000)
+    pd.testing.assert_frame_equal(table(), whole, check_dtype=False, rtol=0.01, atol=1e-5)
+
+
 def test_the_error_of_auroc_is_within_its_stated_bound():
     rng = np.random.default_rng(0)
     counts, inside = rng.poisson(np.geomspace(0.5, 3000, 25), (80, 25)), np.arange(80) < 30

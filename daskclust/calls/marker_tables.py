@@ -9,6 +9,7 @@ from daskclust.analyses.markers.passes import MarkerStatistics, marker_bytes, ma
 from daskclust.analyses.needs import needs_of
 from daskclust.calls.call import Call
 from daskclust.engine.plan import Needs
+from daskclust.engine.run import Blocks
 from daskclust.engine.spans import span_cells
 from daskclust.inputs.counts import Counts
 from daskclust.inputs.genes import gene_symbols
@@ -31,7 +32,11 @@ def compare_groups(
     """The groups that have cells, and their statistics."""
     used = np.bincount(codes) > 0
     groups, genes = (used.cumsum() - 1).astype(np.int16)[codes], np.flatnonzero(call.counts.shared)
-    return np.flatnonzero(used), marker_statistics(call.run, call.blocks(rows), groups, genes, of)
+
+    def blocks_for(kept: np.ndarray | None) -> Blocks:
+        return call.blocks(rows if kept is None else np.asarray(rows, np.int32)[kept])
+
+    return np.flatnonzero(used), marker_statistics(call.run, blocks_for, groups, genes, of)
 
 
 def _with_first(scores: np.ndarray, symbols: np.ndarray, listed: pd.Series) -> np.ndarray:
@@ -58,7 +63,7 @@ def marker_table(
     scores = found[rank_by]
     if evidence is not None and "top_genes" in evidence:
         scores = _with_first(scores, gene_symbols(var), evidence["top_genes"].reindex(names))
-    genes = np.argsort(-scores, axis=1, kind="stable")[:, :top]
+    genes = np.array([np.argsort(-own, kind="stable")[:top].copy() for own in scores])
     flat = genes.ravel()
 
     def ordered(values: np.ndarray) -> np.ndarray:
@@ -74,7 +79,9 @@ def marker_table(
         ),
         "gene": text(gene_symbols(var)),
         **{name: ordered(found[name]) for name in _STATISTICS},
-        "q_value": ordered(np.array([benjamini_hochberg(row) for row in found["p_value"]])),
+        "q_value": np.concatenate(
+            [benjamini_hochberg(row)[own] for row, own in zip(found["p_value"], genes)]
+        ),
         "inter_cluster": statistics.inter_cluster[flat] if counts.are_counts else np.nan,
         "mean": ordered(found["mean"]),
         "is_marker": ordered(found["is_marker"]),

@@ -21,7 +21,7 @@ from daskclust.outputs.result_file import EMBEDDING, TSNE, UMAP
 from daskclust.results.mapped import label_identities
 from daskclust.results.result import Result
 
-MOST_LABELS = 1000
+MOST_LABELS = 5000
 
 
 def summarise(call: Call, key: Any) -> Reference:

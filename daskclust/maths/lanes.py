@@ -145,3 +145,10 @@ def paired_panels(rounded: np.ndarray) -> np.ndarray:
     for number, own in enumerate(to_panels(rounded)):
         panels[number // 2] |= own.astype(np.uint32) << (0 if number % 2 else 16)
     return panels.view(np.float32)
+
+
+def from_paired_panels(paired: np.ndarray, columns: int) -> np.ndarray:
+    halves = [
+        (own >> shift).astype(np.uint16) for own in paired.view(np.uint32) for shift in (16, 0)
+    ]
+    return from_panels(np.array(halves), columns)

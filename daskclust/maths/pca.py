@@ -5,8 +5,7 @@ import.
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import InitVar, dataclass, field
 from typing import Any
 
 import numpy as np
@@ -17,6 +16,7 @@ from daskclust.maths.counts import column_places, scale_to_total
 from daskclust.maths.lanes import (
     LANES,
     from_bfloat16,
+    from_paired_panels,
     from_panels,
     paired_panels,
     to_bfloat16,
@@ -38,37 +38,38 @@ def root_shares(counts: sparse.csr_matrix) -> sparse.csr_matrix:
     return shares
 
 
-@dataclass(frozen=True)
+@dataclass
 class Projection:
-    weights: np.ndarray  # (gene, component), as bfloat16
+    """It holds its weights only as the product takes them, since an atlas has thousands."""
+
+    rounded: InitVar[np.ndarray]  # (gene, component): the weights, as bfloat16
     mean: np.ndarray
     of_counts: bool
+    width: int = field(init=False)
+    paired: np.ndarray = field(init=False)
+    of_no_counts: np.ndarray = field(init=False)  # exactly the scores of a cell without the genes
+
+    def __post_init__(self, rounded: np.ndarray) -> None:
+        self.width, self.paired = rounded.shape[1], paired_panels(rounded)
+        self.of_no_counts = -(self.mean @ from_bfloat16(rounded))
 
     @property
-    def width(self) -> int:
-        return self.weights.shape[1]
-
-    @cached_property
-    def _prepared(self) -> tuple[np.ndarray, np.ndarray]:
-        return paired_panels(self.weights), self.mean @ from_bfloat16(self.weights)
-
-    @property
-    def of_no_counts(self) -> np.ndarray:
-        """Exactly the scores of a cell that has none of the genes."""
-        return -self._prepared[1]
+    def weights(self) -> np.ndarray:
+        return from_paired_panels(self.paired, self.width)
 
     def __reduce__(self) -> tuple[object, ...]:
         return Projection, (self.weights, self.mean, self.of_counts)
 
     def __call__(self, cells: CompactRows, genes: np.ndarray) -> np.ndarray:
         """The scores of cells, among whose genes these are the projection's."""
-        (paired, offset), places = self._prepared, column_places(genes, cells.genes)
-        product = zero_panels(len(cells), 2 * LANES * len(paired))
-        multiply_selected(*cells.arrays, places, self.of_counts, paired, product)
-        return from_panels(product, self.width) - offset
+        places = column_places(genes, cells.genes)
+        product = zero_panels(len(cells), 2 * LANES * len(self.paired))
+        multiply_selected(*cells.arrays, places, self.of_counts, self.paired, product)
+        return from_panels(product, self.width) + self.of_no_counts
 
     def scaled(self, factors: Any) -> Projection:
-        return replace(self, weights=to_bfloat16(from_bfloat16(self.weights) * factors))
+        rounded = to_bfloat16(from_bfloat16(self.weights) * factors)
+        return Projection(rounded, self.mean, self.of_counts)
 
 
 def _orthonormal(columns: np.ndarray) -> np.ndarray:

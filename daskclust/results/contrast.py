@@ -27,7 +27,8 @@ class Contrast:
         genes: Those of the result's evidence that tell them apart, the clearest first. `effect` is
             the share of a gene's variance that lies between the groups. Each group has a column
             with its mean counts per 10,000.
-        gap: Between them in the embedding, in their own standard deviations.
+        gap: Between them in the embedding, in their own standard deviations. It is infinite
+            for clusters of two lineages, and for a rare type, which lie apart.
         verdict: What follows from those two.
     """
 
@@ -38,7 +39,8 @@ class Contrast:
 
     def __repr__(self) -> str:
         lines = [f"{' and '.join(self.groups)}: {self.verdict}."]
-        lines.append(f"gap: {self.gap:.1f} standard deviations; genes: {len(self.genes)}")
+        gap = f"{self.gap:.1f} standard deviations" if self.gap < np.inf else "they do not touch"
+        lines.append(f"genes: {len(self.genes)}; gap: {gap}")
         for name, own in self.genes.groupby("higher_in"):
             lines.append(f"higher in {name}: {', '.join(own.index[:LISTED_GENES])}")
         return "\n".join(lines)
@@ -48,7 +50,13 @@ def _gap(result: ResultTable, sides: np.ndarray) -> float:
     """`sides` is 0 or 1 for the cells of the two groups, and 2 for all others."""
     limits = np.array([MEASURED_CELLS, MEASURED_CELLS, 0])[: sides.max() + 1]
     rows = sample_per_group(sides, limits, np.random.default_rng(0))
-    moments = Moments(read_rows(result.arrays[EMBEDDING], rows), sides[rows])
+    places, sides = read_rows(result.arrays[EMBEDDING], rows), sides[rows]
+    # Each lineage has components of its own, and an offset that is the same for all its cells.
+    is_offset = ~np.ptp(places[sides == 0], axis=0).astype(bool)
+    is_offset &= ~np.ptp(places[sides == 1], axis=0).astype(bool)
+    if np.ptp(places[:, is_offset], axis=0).any():
+        return np.inf
+    moments = Moments(places, sides)
     return float(moments.separation(np.array([0]), np.array([1]))[0])
 
 

@@ -200,6 +200,8 @@ def divide(
     counts = group_count(len(rows)), piece_count(len(rows))
     groups, pieces = blocks.merge_blocks(rows, block_labels, *counts)
     types, lineages = joiner.types_and_lineages(groups)
+    if lineages.max() == 0 and types.max() >= settings.MOST_TYPES:
+        lineages = types
     redrawn = np.zeros((settings.REDRAWS, len(placed)), np.int8)
     if of_lineages := bool(lineages.max() > 0):
         borders = prototypes(rows, lineages, pieces)

@@ -96,6 +96,8 @@ THIN_BATCH = 25
 
 # Types with a smaller share of their links between them are lineages, each fitted afresh.
 ISLAND = 0.004
+# One embedding cannot serve more types than this, so each of them is fitted afresh too.
+MOST_TYPES = 20
 # A lineage may have any shape, so it is known by pieces of about this size, up to so many in all.
 CELLS_PER_PIECE = 30
 MOST_PIECES = 160

@@ -1,6 +1,7 @@
 """Marker statistics in two reads: the first ranks each gene's values, the second sums the ranks."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -15,19 +16,26 @@ from daskclust.analyses.markers.ranks import (
     rank_table,
 )
 from daskclust.engine.run import Blocks, Run
-from daskclust.engine.spans import Span
+from daskclust.engine.spans import Span, even_slices
 from daskclust.maths.counts import row_totals, select_genes
 from daskclust.maths.entropy import Shrinkage
 
 SUM_BYTES = 40  # for each group and gene
+STATISTIC_BYTES = 65  # the same, of the sums and all statistics in single precision
+BAND_VALUES = 6_000_000  # groups times genes that one read adds up
+
+BlocksFor = Callable[[np.ndarray | None], Blocks]  # of the cells that a mask keeps, or of all
+
+
+def _band_groups(genes: int) -> int:
+    return max(BAND_VALUES // genes, 1)
 
 
 def marker_bytes(groups: int, genes: int, spans: int) -> tuple[int, int]:
     """What the driver and a task need. Sums wait for their pair at each level of the tree."""
-    waiting = int(np.log2(max(spans, 1))) + 1
-    return genes * (groups * max(200, SUM_BYTES * waiting) + 6 * BINS), genes * (
-        groups * 3 * SUM_BYTES + 2 * BINS
-    )
+    waiting, band = int(np.log2(max(spans, 1))) + 1, min(groups, _band_groups(genes))
+    driver = band * max(200, SUM_BYTES * waiting) + (groups > band) * groups * STATISTIC_BYTES
+    return genes * (driver + 6 * BINS), genes * (band * 3 * SUM_BYTES + 2 * BINS)
 
 
 @dataclass(frozen=True)
@@ -61,15 +69,39 @@ class MarkerStatistics:
     totals: np.ndarray
 
 
+def _sums_in_bands(
+    run: Run, blocks_for: BlocksFor, groups: np.ndarray, step: _SumRanks, of: str
+) -> RankSums:
+    """For more groups than one read can add up. Groups whose rows lie near each other share a
+    band, so an input that is sorted by sample is still read about once."""
+    places = np.bincount(groups, np.arange(len(groups))) / np.bincount(groups)
+    order, genes = np.argsort(places, kind="stable"), len(step.genes)
+    found = RankSums(np.empty((step.groups, genes, 5), np.float32), np.zeros((genes, 2)))
+    bands = even_slices(step.groups, _band_groups(genes))
+    for number, band in enumerate(order[some] for some in bands):
+        numbers = np.full(step.groups, -1, groups.dtype)
+        numbers[band] = np.arange(len(band))
+        own = numbers[groups]
+        items = blocks_for(own >= 0).each(own[own >= 0])
+        stage = f"Comparing {of}, part {number + 1} of {len(bands)}"
+        sums = run.reduce(stage, replace(step, groups=len(band)), items, large=True)
+        found.sums[band] = sums.sums
+        found.squares[:] += sums.squares
+    return found
+
+
 def marker_statistics(
-    run: Run, blocks: Blocks, groups: np.ndarray, genes: np.ndarray, of: str = "groups"
+    run: Run, blocks_for: BlocksFor, groups: np.ndarray, genes: np.ndarray, of: str = "groups"
 ) -> MarkerStatistics:
-    sizes = np.bincount(groups)
+    sizes, blocks = np.bincount(groups), blocks_for(None)
     counts = run.reduce(f"Ranking values of {of}", _CountBins(genes), blocks.each(), large=True)
     step = _SumRanks(genes, rank_table(counts), len(sizes))
-    found = run.reduce(f"Comparing {of}", step, blocks.each(groups), large=True)
+    if len(sizes) <= _band_groups(len(genes)):
+        found = run.reduce(f"Comparing {of}", step, blocks.each(groups), large=True)
+    else:
+        found = _sums_in_bands(run, blocks_for, groups, step, of)
     totals = found.sums[:, :, TOTAL]
-    shrinkage = Shrinkage.of(len(blocks), totals.sum(axis=0), found.squares[:, 0])
+    shrinkage = Shrinkage.of(len(blocks), totals.sum(axis=0, dtype=float), found.squares[:, 0])
     with np.errstate(divide="ignore", invalid="ignore"):  # a lone group has no rest
         by_group = one_against_rest(found, counts, sizes)
     return MarkerStatistics(by_group, shrinkage.inter_cluster(totals, sizes), shrinkage.totals)

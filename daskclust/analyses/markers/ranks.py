@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse, special
 
+from daskclust.engine.spans import even_slices
 from daskclust.maths.counts import sparsify, sum_of
 from daskclust.maths.evidence import specificity
 from daskclust.maths.jit import kernel
@@ -19,6 +20,7 @@ TOP_BIN = int(np.float32(1).view(np.int32)) >> DROPPED_BITS
 _MIDDLES = (np.arange(TOP_BIN - BINS + 1, TOP_BIN + 1) << DROPPED_BITS) + (1 << DROPPED_BITS - 1)
 BIN_LOGS = np.log1p(1e4 * _MIDDLES.astype(np.int32).view(np.float32).astype(float))
 PSEUDO_SHARE = 1e-6
+VALUES_AT_ONCE = 2**20  # groups times genes
 RANK, DETECTED, SHARE, TOTAL, LOG = range(5)
 
 
@@ -122,6 +124,26 @@ def one_against_rest(
     found: RankSums, counts: sparse.csr_matrix, sizes: np.ndarray
 ) -> dict[str, np.ndarray]:
     """Groups-by-genes statistics; `counts` is the table of bins."""
+    groups, genes = found.sums.shape[:2]
+    statistics, homes = dict[str, np.ndarray](), np.empty(genes, int)
+    for some in even_slices(genes, max(VALUES_AT_ONCE // groups, 1)):
+        own = RankSums(found.sums[:, some].astype(float), found.squares[some])
+        part, homes[some] = _statistics(own, counts[:, some], sizes)
+        for name, values in part.items():
+            # p-values need float64's range.
+            kind = found.sums.dtype if values.dtype == float and name != "p_value" else values.dtype
+            if name not in statistics:
+                statistics[name] = np.empty((groups, genes), kind)
+            statistics[name][:, some] = values
+    detected = found.sums[:, :, DETECTED].sum(axis=0, dtype=float) / sizes.sum()
+    statistics["is_marker"] = _sharp_markers(statistics, homes, detected)
+    return statistics
+
+
+def _statistics(
+    found: RankSums, counts: sparse.csr_matrix, sizes: np.ndarray
+) -> tuple[dict[str, np.ndarray], np.ndarray]:
+    """And each gene's home: the group in which it ranks highest."""
     cells, inside = float(sizes.sum()), sizes[:, None].astype(float)
     outside, detected, shares = cells - inside, found.sums[:, :, DETECTED], found.sums[:, :, SHARE]
     zeros = cells - detected.sum(axis=0)
@@ -142,26 +164,23 @@ def one_against_rest(
         "p_value": p_value,
         "mean": means * 1e4,
         "specificity": specificity(found.sums[:, :, LOG], found.squares[:, 1], sizes, detected),
-        "is_marker": _sharp_markers(rank_sums / inside, auroc, p_value, means, 1 - zeros / cells),
-    }
+    }, (rank_sums / inside).argmax(axis=0)
 
 
 def _sharp_markers(
-    mean_ranks: np.ndarray,
-    auroc: np.ndarray,
-    p_value: np.ndarray,
-    means: np.ndarray,
-    detected: np.ndarray,
+    statistics: dict[str, np.ndarray], homes: np.ndarray, detected: np.ndarray
 ) -> np.ndarray:
     """SHARP's rule, which gives each gene to at most one cluster."""
-    home, genes = mean_ranks.argmax(axis=0), np.arange(auroc.shape[1])
-    at_home = np.arange(len(auroc))[:, None] == home
+    means, genes = statistics["mean"], np.arange(len(homes))
+    auroc, p_values = statistics["auroc"][homes, genes], statistics["p_value"][homes, genes]
+    at_home = np.arange(len(means))[:, None] == homes
     tested = np.flatnonzero(detected > 1e-4)
-    order = tested[np.argsort(p_value[home, genes][tested])]
+    order = tested[np.argsort(p_values[tested])]
     holm = np.ones(len(genes))
-    holm[order] = np.maximum.accumulate(p_value[home[order], order] * np.arange(len(order), 0, -1))
-    doubled = means[home, genes] >= 2 * np.where(at_home, 0, means).max(axis=0)
-    best = np.where(at_home, auroc, 0).max(axis=1)
+    holm[order] = np.maximum.accumulate(p_values[order] * np.arange(len(order), 0, -1))
+    doubled = means[homes, genes] >= 2 * means.max(axis=0, where=~at_home, initial=0)
+    best = np.zeros(len(means))
+    np.maximum.at(best, homes, auroc)
     weakest = best[best > 0].min(initial=1)
     high = auroc > 0.7 if weakest > 0.7 else auroc >= weakest
-    return at_home & high & doubled & (holm < 0.01)
+    return at_home & (high & doubled & (holm < 0.01))
