@@ -84,6 +84,7 @@ def test_lineages_draw_the_cells_that_their_types_need(monkeypatch, options):
         atlas.obsm["X_pca"] = PCA(60, random_state=0).fit_transform(atlas.X.sqrt())
     from_all = mean_f1(truth, dc.cluster(atlas, **options).labels)
     monkeypatch.setattr("daskclust.analyses.sample.MOST_CELLS", 1000)
+    monkeypatch.setattr("daskclust.analyses.atlas.shelf.HELD_EMBEDDINGS", 3)
     result = dc.cluster(atlas, **options)
     assert mean_f1(truth, result.labels) > from_all - 0.03
     if "use_rep" in options:  # there the first sample is enough

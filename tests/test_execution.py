@@ -434,3 +434,19 @@ def test_results_of_slow_tasks_are_let_go_without_a_collection(client, monkeypat
         assert held() is None and key not in client.who_has()
     finally:
         gc.enable()
+
+
+def test_lineages_that_draw_cells_give_the_same_after_an_interrupt(monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("daskclust.analyses.sample.MOST_CELLS", 600)
+    dc.simulate(6000, genes=600, types=12).write_h5ad("in.h5ad")
+    whole = dc.cluster("in.h5ad", workers=1)
+    with monkeypatch.context() as patch:
+        patch.setattr("daskclust.analyses.atlas.passes.nearest", interrupt)
+        assert cli("cluster", "in.h5ad", "-o", "r.zarr")[0] != 0
+    assert list(Path().glob("r.zarr.work/*/branches/*"))
+    monkeypatch.setattr("daskclust.analyses.atlas.drawing.grow", interrupt)
+    assert "Continuing" in succeeds("cluster", "in.h5ad", "-o", "r.zarr")
+    assert dc.read_result("r.zarr").obs.equals(whole.obs)

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from daskclust.engine.workstore import Stored
 from daskclust.maths.compact import CompactRows
 from daskclust.maths.evidence import Contrasts, are_best
 from daskclust.maths.hierarchy import Tree
@@ -14,13 +15,15 @@ GENES_PER_CLUSTER = 8
 GENES_PER_BRANCH = TELLING_GENES + 1
 RANKING_CELLS = 8000  # on which the general genes are ranked
 
-Part = tuple[CompactRows, np.ndarray]  # cells, with their leaves
+Part = tuple[CompactRows | Stored, np.ndarray]  # cells, with their leaves or -1
 
 
 def _profiles(parts: list[Part], leaves: int, genes: np.ndarray) -> Profiles:
     found = Profiles.zeros(leaves, len(genes))
-    for counts, own in parts:
+    for cells, own in parts:
+        counts = cells.load() if isinstance(cells, Stored) else cells
         order = np.argsort(own, kind="stable")  # a leaf's sums then stay in the cache
+        order = order[own[order] >= 0]
         counts, own = counts[order], own[order]
         for band, block in counts.bands(genes):
             found.add(block, own[band], counts[band].totals / 1e4)

@@ -6,13 +6,12 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from daskclust.analyses.describing import profile_leaves
+from daskclust.analyses.describing import Part, profile_leaves
 from daskclust.analyses.sample import Sample, rows_by_span
 from daskclust.analyses.survey import Survey
 from daskclust.engine.percell import Derived, PerCell, SpanTable
 from daskclust.engine.run import Run
 from daskclust.engine.spans import Span
-from daskclust.maths.compact import CompactRows
 from daskclust.maths.evidence import Evidence
 from daskclust.maths.hierarchy import Tree, nested_linkage
 from daskclust.maths.rows import group_sums, renumber
@@ -58,7 +57,7 @@ class Leaves:
     # (leaf, leaf): the share of a cell's companions, if the method draws its cells again.
     companion_shares: sparse.csr_matrix | None = None
     cells: Any = None  # the sample's counts, if the workers hold them
-    extra: list[tuple[CompactRows, np.ndarray]] = field(default_factory=list)  # with their leaves
+    extra: list[Part] = field(default_factory=list)  # of leaves that the sample shows too little of
     obsm: dict[str, PerCell] = field(default_factory=dict)
     uns: dict[str, Any] = field(default_factory=dict)
 
@@ -121,7 +120,7 @@ def grow_tree(
     )
     if names is not None:
         cells = leaves.cells or run.keep("Gathering the sample", Sample.load, sample)
-        extra = [(counts[kept[own]], numbers[own[kept[own]]]) for counts, own in leaves.extra]
+        extra = [(counts, numbers[own]) for counts, own in leaves.extra]
         sampled_leaves = numbers[np.concatenate(found.sampled)]
         item = cells, sample.by_lot, sampled_leaves, extra, tree, leaves.genes
         genes, sampled, roots, shares = run.map("Describing clusters", profile_leaves, [item])[0]

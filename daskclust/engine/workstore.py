@@ -92,6 +92,20 @@ class WorkStore:
                 os.rmdir(self.root.parent.url)
 
 
+@dataclass(frozen=True)
+class Stored:
+    """A value that one task saves and others load, so that it never passes through the driver."""
+
+    store: WorkStore
+    key: str
+
+    def save(self, value: object) -> None:
+        self.store.save(self.key, value)
+
+    def load(self) -> Any:
+        return self.store.load(self.key)
+
+
 def write_probe(probe: Location, folder: Location) -> None:
     try:
         retrying(lambda: probe.write([b"probe"]))

@@ -5,6 +5,7 @@ many cells as the first sample has, so its memory does not follow the size of th
 """
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -13,13 +14,15 @@ from daskclust.analyses.atlas import settings
 from daskclust.analyses.atlas.dividing import NodeSettings, find_leaves
 from daskclust.analyses.atlas.growing import Branch, Cluster, Lineage, grow, in_this_task
 from daskclust.analyses.atlas.node import Node
-from daskclust.analyses.atlas.tree import LineageTree, Path
+from daskclust.analyses.atlas.shelf import Path, Shelf
+from daskclust.analyses.atlas.tree import LineageTree
 from daskclust.analyses.atlas.wants import Plan, Want
 from daskclust.analyses.sample import Draws, Sample, put_aside, rows_by_span
 from daskclust.analyses.survey import Survey
 from daskclust.engine.percell import PerCell, SpanTable, read_rows
 from daskclust.engine.run import Blocks, Run, stream
 from daskclust.engine.spans import Span
+from daskclust.engine.workstore import Stored
 from daskclust.maths.compact import CompactRows
 from daskclust.maths.counts import only_columns
 from daskclust.maths.rows import members_by_group, members_by_label
@@ -59,9 +62,22 @@ class _DrawBlock:
 
 
 @dataclass(frozen=True)
-class Refitted:
-    branch: Branch
-    describing: list[tuple[CompactRows, np.ndarray]]  # some cells, with their input rows
+class Fitted:
+    tree: LineageTree
+    clusters: list[Cluster]  # in the order of the tree's paths
+    genes: np.ndarray
+    describing: list[tuple[Stored, np.ndarray]]  # the counts of some cells, and their input rows
+
+    @classmethod
+    def of(
+        cls,
+        branch: Branch,
+        shelf: Shelf,
+        genes: np.ndarray,
+        describing: list[tuple[Stored, np.ndarray]],
+    ) -> Fitted:
+        tree = LineageTree(branch.nodes, sorted(branch.clusters), shelf)
+        return cls(tree, [branch.clusters[path] for path in tree.paths], genes, describing)
 
 
 @dataclass(frozen=True)
@@ -70,19 +86,26 @@ class _Refit:
     seed: int
 
     def __call__(
-        self, want: Want, parent: Node, sample: Sample, batches: np.ndarray | None
-    ) -> Refitted:
+        self,
+        want: Want,
+        parent: Node,
+        sample: Sample,
+        batches: np.ndarray | None,
+        embeddings: Stored,
+        describing: Stored,
+    ) -> tuple[Branch, np.ndarray, np.ndarray]:
+        """The branch without its embeddings, its genes, and the rows of its describing cells."""
         counts, gain = sample.load(), len(sample) / len(want.rows)
         about = replace(self.about, leaves_per_cell=self.about.leaves_per_cell / gain)
         top = self._lineage(want.path, parent, counts, sample, batches, about)
         branch = grow(in_this_task, counts, sample.rows, top, about, self.seed)
+        embeddings.save({path: node.embedding for path, node in branch.nodes.items()})
         firsts = [cluster.rows[:DESCRIBING_CELLS] for cluster in branch.clusters.values()]
         lacking = [rows for rows in firsts if not np.isin(rows, want.rows).all()]
-        if not lacking:
-            return Refitted(branch, [])
-        rows = np.concatenate(lacking)
-        cells = CompactRows.joined([counts[np.searchsorted(sample.rows, rows)]])
-        return Refitted(branch, [(cells, rows)])
+        rows = np.concatenate([sample.rows[:0], *lacking])
+        describing.save(CompactRows.joined([counts[np.searchsorted(sample.rows, rows)]]))
+        nodes = {path: replace(node, embedding=None) for path, node in branch.nodes.items()}
+        return Branch(nodes, branch.clusters), branch.genes, rows
 
     def _lineage(
         self,
@@ -96,6 +119,7 @@ class _Refit:
         """As the node above would have handed these cells down."""
         order = sample.by_lot
         batches = None if batches is None else batches[order]
+        assert parent.embedding is not None
         placed = parent.embedding.place(counts[order], batches)
         rng = stream(self.seed, "leaves", len(path), *path)
         leaves, centres = find_leaves(parent.within(path[-1], placed), about, rng)
@@ -141,19 +165,25 @@ def draw_and_refit(
     batches: np.ndarray | None,
     branch: Branch,
     about: NodeSettings,
-) -> Refitted:
+) -> Fitted:
     """`branch` is the tree of the first sample, and `batches` are of the kept cells."""
     plan = Plan(branch, surveyed.sample.stands_for(len(surveyed)), len(surveyed.sample))
     if not plan.wants:
-        return Refitted(branch, [])
+        return Fitted.of(branch, Shelf({}), branch.genes, [])
     samples = _draw(run, surveyed, blocks, batches, plan, about.allowed is not None)
-    items = []
-    for want, sample in sorted(zip(plan.wants, samples), key=lambda pair: -len(pair[1])):
+    items: list[tuple[Any, ...]] = []
+    for number in np.argsort([-len(sample) for sample in samples], kind="stable"):
+        want, sample = plan.wants[number], samples[number]
         own_batches = None if batches is None else batches[surveyed.ranks_of(sample.rows)]
-        items.append((want, plan.top.nodes[want.path[:-1]], sample, own_batches))
-    whole = Refitted(Branch(dict(plan.top.nodes), {}), [])
-    for refitted in run.map("Fitting lineages again", _Refit(about, run.seed), items):
-        whole.branch.nodes.update(refitted.branch.nodes)
-        whole.branch.clusters.update(refitted.branch.clusters)
-        whole.describing.extend(refitted.describing)
-    return whole
+        kept = [Stored(run.store, f"branches/{number}-{x}") for x in ("embeddings", "cells")]
+        items.append((want, plan.top.nodes[want.path[:-1]], sample, own_batches, *kept))
+    found = run.map("Fitting lineages again", _Refit(about, run.seed), items)
+    whole, genes = Branch(dict(plan.top.nodes), {}), plan.top.genes
+    shelf, describing = Shelf({}), []
+    for (want, *_, embeddings, cells), (refitted, own_genes, rows) in zip(items, found):
+        whole.nodes.update(refitted.nodes)
+        whole.clusters.update(refitted.clusters)
+        genes = np.union1d(genes, own_genes)
+        shelf.branches[want.path] = embeddings
+        describing.append((cells, rows))
+    return Fitted.of(whole, shelf, genes, describing)

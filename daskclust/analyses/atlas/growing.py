@@ -9,7 +9,7 @@ import numpy as np
 from daskclust.analyses.atlas import blocks, settings
 from daskclust.analyses.atlas.dividing import Division, Embedded, NodeCells, NodeSettings, divide
 from daskclust.analyses.atlas.node import Node
-from daskclust.analyses.atlas.tree import LineageTree, Path
+from daskclust.analyses.atlas.shelf import Path
 from daskclust.engine.run import stream
 from daskclust.maths.compact import CompactRows
 from daskclust.maths.rows import members_by_group
@@ -36,8 +36,10 @@ class Branch:
     clusters: dict[Path, Cluster]
 
     @property
-    def tree(self) -> LineageTree:
-        return LineageTree(self.nodes, sorted(self.clusters))
+    def genes(self) -> np.ndarray:
+        """That any of its embeddings uses."""
+        used = [node.embedding.genes for node in self.nodes.values() if node.embedding]
+        return np.unique(np.concatenate([np.empty(0, int), *used]))
 
 
 @dataclass(frozen=True)

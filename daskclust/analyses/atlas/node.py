@@ -14,7 +14,7 @@ from daskclust.maths.rows import group_means, renumber
 class Node:
     """A cell goes to the child that owns its highest linear score."""
 
-    embedding: Embedding
+    embedding: Embedding | None  # None once it is on the shelf
     weights: np.ndarray  # (component, score)
     intercepts: np.ndarray
     owners: np.ndarray

@@ -14,6 +14,7 @@ from daskclust.analyses.atlas.rare_search import Misfits, RareSearch, RareTypes,
 from daskclust.analyses.atlas.settings import AtlasSettings
 from daskclust.analyses.atlas.stability import companion_shares
 from daskclust.analyses.atlas.tree import LINEAGE_COLUMNS, LineageTree
+from daskclust.analyses.describing import Part
 from daskclust.analyses.leaves import LeafSums, Leaves, with_sampled
 from daskclust.analyses.sample import Sample, rows_by_span, take_sample
 from daskclust.analyses.survey import Survey
@@ -199,9 +200,8 @@ def cluster_atlas(
     )
     root = Lineage((), order, own_batches, None, None)
     branch = grow(run.map, cells, sample.rows, root, about, run.seed)
-    refitted = draw_and_refit(run, surveyed, blocks, batches, branch, about)
-    tree = refitted.branch.tree
-    clusters = [refitted.branch.clusters[path] for path in tree.paths]
+    fitted = draw_and_refit(run, surveyed, blocks, batches, branch, about)
+    tree, clusters = fitted.tree, fitted.clusters
     drawn = _Drawn(clusters)
     places, rare = _walk_and_search(
         run, surveyed, blocks, batches, tree, clusters, drawn.clusters_of(sample.rows), cells, about
@@ -222,11 +222,11 @@ def cluster_atlas(
 
     leaves = labels.column("leaves", -1, np.int32)
     own_places = places.column("places", 0, np.float32, tree.width)
-    extra = [(counts, first_rare + own) for counts, own in rare.cells]
+    extra: list[Part] = [(counts, first_rare + own) for counts, own in rare.cells]
     genes = np.empty(0, int)
     if rep is None:
-        extra += [(counts, drawn.leaves_of(rows)) for counts, rows in refitted.describing]
-        genes = np.unique(np.concatenate([node.embedding.genes for node in tree.nodes.values()]))
+        extra += [(counts, drawn.leaves_of(rows)) for counts, rows in fitted.describing]
+        genes = fitted.genes
     return Leaves(
         leaves,
         labels.column("support", np.nan, np.float32),

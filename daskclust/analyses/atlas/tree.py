@@ -1,15 +1,14 @@
 """The tree of embeddings, which every cell walks down."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
 
 from daskclust.analyses.atlas.node import Node
+from daskclust.analyses.atlas.shelf import Path, Shelf
 from daskclust.maths.compact import CompactRows
 from daskclust.maths.rows import members_by_group
-
-Path = tuple[int, ...]
 
 LINEAGE_COLUMNS = 32
 LINEAGE_GAP = 3.0  # cells lie within 1 of their lineage's middle, so lineages stay apart
@@ -19,10 +18,11 @@ LINEAGE_GAP = 3.0  # cells lie within 1 of their lineage's middle, so lineages s
 class LineageTree:
     nodes: dict[Path, Node]
     paths: list[Path]  # of each cluster; all but its last step name the node that it lies in
+    shelf: Shelf = field(default_factory=lambda: Shelf({}))
 
     @cached_property
     def width(self) -> int:
-        return max(node.embedding.width for node in self.nodes.values())
+        return max(node.centres.shape[1] for node in self.nodes.values())
 
     def lineages(self) -> np.ndarray:
         """For each cluster, a number that those which touch one another share."""
@@ -42,7 +42,8 @@ class LineageTree:
         while waiting:
             path, rows = waiting.pop()
             node = self.nodes[path]
-            placed = node.embedding.place(counts[rows], None if batches is None else batches[rows])
+            embedding = node.embedding or self.shelf.embedding(path)
+            placed = embedding.place(counts[rows], None if batches is None else batches[rows])
             children, clear = node.children_of(placed)
             clarity[rows] *= clear
             for child, members in members_by_group(children):

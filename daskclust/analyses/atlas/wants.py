@@ -8,7 +8,7 @@ import numpy as np
 from daskclust.analyses.atlas import settings
 from daskclust.analyses.atlas.growing import Branch
 from daskclust.analyses.atlas.node import Node
-from daskclust.analyses.atlas.tree import Path
+from daskclust.analyses.atlas.shelf import Path
 from daskclust.maths.rows import group_sums, members_by_group, renumber, unit_rows
 from daskclust.maths.ward import ward_tree
 
