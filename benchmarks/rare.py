@@ -17,15 +17,20 @@ import daskclust as dc
 RARE_TYPES, RARE_CELLS, CELLS = 4, 100, 300_000
 
 
-def trial(adata: ad.AnnData, seed: int) -> dict[str, object]:
-    rng, labels = np.random.default_rng(seed), pd.Categorical(adata.obs["label"])
+def trial(path: Path, seed: int) -> dict[str, object]:
+    obs = ad.read_h5ad(path, backed="r").obs
+    rng, labels = np.random.default_rng(seed), pd.Categorical(obs["label"])
     # The largest types stay common, so that there are cells enough around the rare ones.
     smaller = np.argsort(np.bincount(labels.codes))[: 2 * len(labels.categories) // 3]
     rare = rng.choice(smaller, RARE_TYPES, replace=False)
     rows = [rng.permutation(np.flatnonzero(labels.codes == own))[:RARE_CELLS] for own in rare]
     common = rng.permutation(np.flatnonzero(~np.isin(labels.codes, rare)))
     rows = np.sort(np.concatenate([*rows, common[: CELLS - RARE_TYPES * RARE_CELLS]]))
-    found = dc.cluster(adata[rows].copy(), seed=seed, quiet=True).labels.codes
+    chosen = pd.DataFrame({"chosen": "no"}, obs.index)
+    chosen.iloc[rows] = "yes"
+    found = dc.cluster(path, obs=chosen, where="chosen=yes", seed=seed, quiet=True).labels.codes[
+        rows
+    ]
     shared = contingency_matrix(labels.codes[rows], found)
     best = (2 * shared / np.add.outer(shared.sum(axis=1), shared.sum(axis=0))).max(axis=1)
     each = [f"{labels.categories[own].rpartition(':')[2]} {best[own]:.2f}" for own in rare]
@@ -39,7 +44,6 @@ if __name__ == "__main__":
     arguments = parser.parse_args()
     rows = []
     for path in arguments.files:
-        adata = ad.read_h5ad(path)
-        rows += [{"set": path.stem, **trial(adata, seed)} for seed in range(arguments.seeds)]
+        rows += [{"set": path.stem, **trial(path, seed)} for seed in range(arguments.seeds)]
     show(rows)
     print(f"mean F1: {np.mean([row['f1'] for row in rows]):.3f}")

@@ -13,8 +13,11 @@ from support import ari, labelled, mean_f1, real
 
 import daskclust as dc
 from daskclust.analyses.atlas import blocks
+from daskclust.analyses.atlas.dividing import NodeSettings
 from daskclust.analyses.atlas.growing import Cluster
+from daskclust.analyses.atlas.rare_types import RareCells, sort_into_types
 from daskclust.analyses.atlas.stability import companion_shares
+from daskclust.maths.compact import CompactRows
 
 
 def tissues_together(cells):
@@ -63,6 +66,17 @@ def test_a_type_beyond_the_sample_is_found(monkeypatch):
     assert mean_f1(adata.obs["cell_type"], dc.cluster(adata).labels) > 0.98
     monkeypatch.setattr("daskclust.analyses.atlas.settings.FEWEST_RARE_CELLS", 10**6)
     assert mean_f1(adata.obs["cell_type"], dc.cluster(adata).labels) < 0.7
+
+
+def test_rare_cells_are_sorted_into_their_types_whatever_cluster_they_lay_in():
+    adata = dc.simulate(240, genes=600, types=3)
+    counts, halves = CompactRows.of(sparse.csr_matrix(adata.X)), np.arange(240).reshape(2, -1)
+    found = [
+        RareCells(host, counts[rows], np.ones(120), np.zeros(120, int), rows, np.arange(120))
+        for host, rows in enumerate(halves)
+    ]
+    rare = sort_into_types(found[::-1], NodeSettings(3000, 5, np.ones(600, bool)), 0)
+    assert list(rare.rows) == list(range(240)) and ari(rare.types, adata.obs["cell_type"]) == 1
 
 
 def test_the_blocks_find_the_types(monkeypatch):

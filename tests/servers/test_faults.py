@@ -107,7 +107,7 @@ def test_an_ended_driver_leaves_no_process_and_is_continued(processes, job, tmp_
         2,
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.default_int_handler),
     )
-    under_way(processes, output, "FitNode")
+    under_way(processes, output, "Divide")
     workers = local_workers(driver)
     driver.send_signal(how)
     if how != signal.SIGKILL:
@@ -166,7 +166,7 @@ def test_all_on_s3_with_a_frozen_worker_and_an_outage(processes, bucket, job):
 
     processes.until(lambda: reached("SurveyBlock"))
     workers[0].send_signal(signal.SIGSTOP)
-    processes.until(lambda: reached("FitNode"), 200)
+    processes.until(lambda: reached("Divide"), 200)
     assert driver.poll() is None, driver.log()
     bucket.server.kill()
     bucket.server.wait()

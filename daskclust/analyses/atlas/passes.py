@@ -10,7 +10,8 @@ from daskclust.analyses.atlas.dividing import NodeSettings, piece_count
 from daskclust.analyses.atlas.drawing import draw_and_refit
 from daskclust.analyses.atlas.growing import Cluster, Lineage, grow
 from daskclust.analyses.atlas.misfits import MisfitModel, fit_misfits
-from daskclust.analyses.atlas.rare_search import Misfits, RareSearch, RareTypes, search_clusters
+from daskclust.analyses.atlas.rare_search import Misfits, RareSearch, search_clusters
+from daskclust.analyses.atlas.rare_types import RareTypes
 from daskclust.analyses.atlas.settings import AtlasSettings
 from daskclust.analyses.atlas.stability import companion_shares
 from daskclust.analyses.atlas.tree import LINEAGE_COLUMNS, LineageTree
@@ -142,12 +143,12 @@ def _walk_and_search(
     step = _WalkBlock(tree, centres, misfit, *tables)
     sizes = run.reduce("Placing cells", step, with_sampled(surveyed, blocks.each(batches)))
     if misfit is None:
-        return step.places, RareTypes.joined([])
+        return step.places, RareTypes.none()
     by_row = None
     if batches is not None:
         by_row = np.zeros(surveyed.matrix.shape[0], batches.dtype)
         by_row[surveyed.rows] = batches
-    search = RareSearch(misfit, by_row, about.projections, run.seed)
+    search = RareSearch(misfit, by_row, about, run.seed)
     hosts = np.append(misfit.hosts, -1)[sampled_clusters]
     rare = search_clusters(
         run, search, step.misfits, cells, sample, hosts, sampled_misfits, scores, sizes

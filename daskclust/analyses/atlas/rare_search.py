@@ -6,8 +6,10 @@ from typing import Any
 import numpy as np
 
 from daskclust.analyses.atlas import settings
+from daskclust.analyses.atlas.dividing import NodeSettings
 from daskclust.analyses.atlas.misfits import MisfitModel
 from daskclust.analyses.atlas.rare import find_rare_types
+from daskclust.analyses.atlas.rare_types import RareCells, RareTypes, sort_into_types
 from daskclust.analyses.sample import Sample
 from daskclust.engine.percell import SpanTable
 from daskclust.engine.run import Run, stream
@@ -29,29 +31,10 @@ class Misfits:
 
 
 @dataclass(frozen=True)
-class RareTypes:
-    rows: np.ndarray  # rising
-    types: np.ndarray
-    hosts: np.ndarray  # the cluster that each type lay in
-    stability: np.ndarray  # of each type
-    cells: list[tuple[CompactRows, np.ndarray]]  # the distinct ones, with their types
-
-    @classmethod
-    def joined(cls, parts: list[RareTypes]) -> RareTypes:
-        firsts, none = np.cumsum([0, *(len(part.hosts) for part in parts)]), np.empty(0, int)
-        rows = np.concatenate([none, *(part.rows for part in parts)])
-        types = np.concatenate([none, *(part.types + n for part, n in zip(parts, firsts))])
-        hosts = np.concatenate([none, *(part.hosts for part in parts)])
-        stability = np.concatenate([np.empty(0), *(part.stability for part in parts)])
-        cells = [(x, own + n) for part, n in zip(parts, firsts) for x, own in part.cells]
-        return cls(np.sort(rows), types[np.argsort(rows)], hosts, stability, cells)
-
-
-@dataclass(frozen=True)
 class RareSearch:
     model: MisfitModel
     batches: np.ndarray | None  # of every input row
-    projections: int
+    about: NodeSettings
     seed: int
 
     def __call__(
@@ -62,7 +45,7 @@ class RareSearch:
         sample: CompactRows,
         ordinary: np.ndarray,
         ordinary_rows: np.ndarray,
-    ) -> RareTypes:
+    ) -> RareCells | None:
         own, rng = np.flatnonzero(misfits.hosts == host), stream(self.seed, "rare", host)
         # Copies of a cell count once, and go where it goes.
         prints = measure_cells(misfits.counts[own].csr())[1]
@@ -80,18 +63,23 @@ class RareSearch:
                 None if self.batches is None else self.batches[rows],
                 lambda genes: np.delete(self.model.shares(genes), host, axis=0),
                 self.model.allowed,
-                self.projections,
+                self.about.projections,
                 rng,
             )
 
         types = search()
         if not (is_rare := types >= 0).any():
-            return RareTypes.joined([])
+            return None
         stability = np.mean([_best_jaccards(types, search()) for _ in range(settings.REDRAWS)], 0)
-        cells = CompactRows.joined([misfits.counts[distinct[is_rare]]]), types[is_rare]
-        moved = is_rare[copy_of]
-        hosts = np.flatnonzero(self.model.hosts == host).repeat(len(stability))
-        return RareTypes(misfits.rows[own[moved]], types[copy_of[moved]], hosts, stability, [cells])
+        rare, moved = distinct[is_rare], is_rare[copy_of]
+        return RareCells(
+            int(np.flatnonzero(self.model.hosts == host)[0]),
+            CompactRows.joined([misfits.counts[rare]]),
+            stability[types[is_rare]],
+            np.zeros(len(rare), int) if self.batches is None else self.batches[misfits.rows[rare]],
+            misfits.rows[own[moved]],
+            (is_rare.cumsum() - 1)[copy_of[moved]],
+        )
 
 
 def _best_jaccards(types: np.ndarray, others: np.ndarray) -> np.ndarray:
@@ -133,4 +121,8 @@ def search_clusters(
         for host, own in members_by_label(hosts[ordinary]).items()
     ]
     items.sort(key=lambda item: -item[1])
-    return RareTypes.joined(run.map("Looking for rare types", search, items, save=False))
+    found = [x for x in run.map("Looking for rare types", search, items, save=False) if x]
+    if not found:
+        return RareTypes.none()
+    item = found, search.about, run.seed
+    return run.map("Sorting rare cells into types", sort_into_types, [item], save=False)[0]

@@ -128,7 +128,7 @@ MISFIT_SHARE = 0.06
 # They go into blocks by their surprise. In small blocks a rare type is a large part of the first.
 RARE_BLOCK_CELLS = 128
 # Their embedding has this many genes and components, and sMetaC gives at most so many candidates.
-RARE_GENES = 1000
+RARE_GENES = 2000
 RARE_COMPONENTS = 20
 MOST_CANDIDATES = 30
 # A candidate is compared with at least this many ordinary cells of its cluster.
