@@ -72,10 +72,12 @@ def test_rare_cells_are_sorted_into_their_types_whatever_cluster_they_lay_in():
     adata = dc.simulate(240, genes=600, types=3)
     counts, halves = CompactRows.of(sparse.csr_matrix(adata.X)), np.arange(240).reshape(2, -1)
     found = [
-        RareCells(host, counts[rows], np.ones(120), np.zeros(120, int), rows, np.arange(120))
+        RareCells(host, counts[rows], np.zeros(120, int), np.ones(120), rows, np.arange(120))
         for host, rows in enumerate(halves)
     ]
-    rare = sort_into_types(found[::-1], NodeSettings(3000, 5, np.ones(600, bool)), 0)
+    about = NodeSettings(3000, 5, np.ones(600, bool))
+    assert ari(sort_into_types(found, True, about, 0).types, np.arange(240) // 120) == 1
+    rare = sort_into_types(found[::-1], False, about, 0)
     assert list(rare.rows) == list(range(240)) and ari(rare.types, adata.obs["cell_type"]) == 1
 
 
@@ -98,9 +100,10 @@ def test_lineages_draw_the_cells_that_their_types_need(monkeypatch, options):
         atlas.obsm["X_pca"] = PCA(60, random_state=0).fit_transform(atlas.X.sqrt())
     from_all = mean_f1(truth, dc.cluster(atlas, **options).labels)
     monkeypatch.setattr("daskclust.analyses.sample.MOST_CELLS", 1000)
-    monkeypatch.setattr("daskclust.analyses.atlas.shelf.HELD_EMBEDDINGS", 3)
+    monkeypatch.setattr("daskclust.analyses.atlas.shelf.HELD_BYTES", 300_000)
     result = dc.cluster(atlas, **options)
     assert mean_f1(truth, result.labels) > from_all - 0.03
+    assert (result.summary()["top_genes"] != "").all()
     if "use_rep" in options:  # there the first sample is enough
         return
     monkeypatch.setattr("daskclust.analyses.atlas.settings.ENOUGH_CELLS", 0)
@@ -217,8 +220,8 @@ def test_a_contrast_has_the_genes_of_the_cells_themselves(atlas, clustered):
     np.testing.assert_allclose(found.genes["mean_in_3"], own[1].mean(), rtol=0.01, atol=1e-3)
     assert (np.abs(stats.ttest_ind(*map(np.sqrt, own), equal_var=False).statistic) > 3.95).all()
     assert list(found.genes["higher_in"] == "0") == list(own[0].mean() > own[1].mean())
-    assert found.verdict == "genes and a gap tell them apart" and found.genes.index[0] in str(found)
-    assert found.gap == np.inf and "do not touch" in str(found)
+    assert found.verdict == "genes tell them apart" and found.genes.index[0] in str(found)
+    assert np.isnan(found.gap) and "not measured" in str(found)
 
 
 def test_the_gap_between_two_states_is_that_along_their_discriminant():

@@ -46,7 +46,7 @@ class Chain:
         return obs[obs["excluded"].isna()]
 
     def some(self, values, most):
-        values = sorted(set(values) - {None})
+        values = sorted({value for value in values if pd.notna(value)})
         return list(self.rng.permutation(values)[: self.rng.integers(1, most + 1)])
 
     def shown(self):

@@ -99,6 +99,12 @@ def test_every_level_is_a_cut_of_the_nested_tree(rng):
     assert ari(cut_tree(tree, 12), clusters) == ari(cut_tree(tree, 3), clusters % 3) == 1
 
 
+def test_leaves_at_equal_distances_make_a_tree(rng):
+    for _ in range(200):
+        corners = np.linalg.qr(rng.normal(size=(5, 5)))[0]
+        assert hierarchy.is_valid_linkage(nested_linkage(corners, np.ones(5), [np.zeros(5, int)]))
+
+
 def test_a_block_is_hclust_of_each_projection_and_then_wmetac(rng):
     rows = (rng.normal(size=(12, 20)).repeat(10, axis=0) + rng.normal(size=(120, 20))).astype("f4")
     projections = draw_projections(5, 20, rng)

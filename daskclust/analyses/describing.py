@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from daskclust.analyses.sample import Sample
 from daskclust.engine.workstore import Stored
 from daskclust.maths.compact import CompactRows
 from daskclust.maths.evidence import Contrasts, are_best
@@ -15,13 +16,13 @@ GENES_PER_CLUSTER = 8
 GENES_PER_BRANCH = TELLING_GENES + 1
 RANKING_CELLS = 8000  # on which the general genes are ranked
 
-Part = tuple[CompactRows | Stored, np.ndarray]  # cells, with their leaves or -1
+Part = tuple[CompactRows | Stored | Sample, np.ndarray]  # cells, with their leaves or -1
 
 
 def _profiles(parts: list[Part], leaves: int, genes: np.ndarray) -> Profiles:
     found = Profiles.zeros(leaves, len(genes))
     for cells, own in parts:
-        counts = cells.load() if isinstance(cells, Stored) else cells
+        counts = cells if isinstance(cells, CompactRows) else cells.load()
         order = np.argsort(own, kind="stable")  # a leaf's sums then stay in the cache
         order = order[own[order] >= 0]
         counts, own = counts[order], own[order]

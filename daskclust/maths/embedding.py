@@ -26,6 +26,13 @@ class Embedding:
     def width(self) -> int:
         return self.projection.width + (self.lift > 0)
 
+    @property
+    def nbytes(self) -> int:
+        """Of its large arrays."""
+        return self.projection.paired.nbytes + (
+            self.correction.offsets.nbytes if self.correction else 0
+        )
+
     def scores(self, cells: CompactRows, batches: np.ndarray | None = None) -> np.ndarray:
         scores = self.projection(cells, self.genes)
         if self.correction is None or batches is None:

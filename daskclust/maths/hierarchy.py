@@ -88,7 +88,8 @@ def _agglomerate(
 
     table = costs(np.arange(count))
     least = table.min(axis=1)
-    while np.isfinite(least[kept := int(least.argmin())]):
+    for _ in range(count - 1):
+        kept = int(least.argmin())
         gone = int(table[kept].argmin())
         yield table[kept, gone], kept, gone
         pair = [kept, gone]
@@ -99,6 +100,8 @@ def _agglomerate(
         table[kept] = table[:, kept] = costs(np.array([kept]))[0]
         least[stale] = table[stale].min(axis=1)
         least = np.minimum(least, table[kept])
+        # Rounding leaves the table not quite symmetric, so these two may not count as stale.
+        least[kept], least[gone] = table[kept].min(), np.inf
 
 
 def nested_linkage(

@@ -27,8 +27,8 @@ class Contrast:
         genes: Those of the result's evidence that tell them apart, the clearest first. `effect` is
             the share of a gene's variance that lies between the groups. Each group has a column
             with its mean counts per 10,000.
-        gap: Between them in the embedding, in their own standard deviations. It is infinite
-            for clusters of two lineages, and for a rare type, which lie apart.
+        gap: Between them in the embedding, in their own standard deviations. It is NaN
+            unless all their cells are of one lineage, since each has an embedding of its own.
         verdict: What follows from those two.
     """
 
@@ -39,7 +39,9 @@ class Contrast:
 
     def __repr__(self) -> str:
         lines = [f"{' and '.join(self.groups)}: {self.verdict}."]
-        gap = f"{self.gap:.1f} standard deviations" if self.gap < np.inf else "they do not touch"
+        gap = f"{self.gap:.1f} standard deviations"
+        if np.isnan(self.gap):
+            gap = "not measured, since they do not share an embedding"
         lines.append(f"genes: {len(self.genes)}; gap: {gap}")
         for name, own in self.genes.groupby("higher_in"):
             lines.append(f"higher in {name}: {', '.join(own.index[:LISTED_GENES])}")
@@ -51,11 +53,11 @@ def _gap(result: ResultTable, sides: np.ndarray) -> float:
     limits = np.array([MEASURED_CELLS, MEASURED_CELLS, 0])[: sides.max() + 1]
     rows = sample_per_group(sides, limits, np.random.default_rng(0))
     places, sides = read_rows(result.arrays[EMBEDDING], rows), sides[rows]
-    # Each lineage has components of its own, and an offset that is the same for all its cells.
-    is_offset = ~np.ptp(places[sides == 0], axis=0).astype(bool)
-    is_offset &= ~np.ptp(places[sides == 1], axis=0).astype(bool)
+    # Each lineage has components of its own, and an offset that is the same throughout a leaf.
+    by_leaf = pd.DataFrame(places).groupby(np.asarray(result.column("cluster_leaf"))[rows])
+    is_offset = (by_leaf.min() == by_leaf.max()).all().to_numpy()
     if np.ptp(places[:, is_offset], axis=0).any():
-        return np.inf
+        return np.nan
     moments = Moments(places, sides)
     return float(moments.separation(np.array([0]), np.array([1]))[0])
 
@@ -63,6 +65,8 @@ def _gap(result: ResultTable, sides: np.ndarray) -> float:
 def _verdict(has_genes: bool, gap: float, are_joined: bool) -> str:
     if not has_genes:
         return "too few genes tell them apart"
+    if np.isnan(gap):
+        return "genes tell them apart"
     if gap < ONE_POPULATION:
         return "genes tell them apart, but the gap is no wider than within one population"
     if are_joined:

@@ -133,6 +133,7 @@ class _Joiner:
             groups,
             links,
             self._profiles(groups),
+            self._counts.genes,
             self._counts.lengths,
             self._batches,
             self._cells.above is not None,

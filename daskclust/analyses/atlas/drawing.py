@@ -132,7 +132,7 @@ class _Refit:
 def _draw(
     run: Run, surveyed: Survey, blocks: Blocks, batches: np.ndarray | None, plan: Plan, genes: bool
 ) -> list[Sample]:
-    """For each want, its distinct cells of the lowest lots."""
+    """For each want, its cells of the first sample, and further distinct ones by lot."""
     wants, first = plan.wants, surveyed.sample
     step = _DrawBlock(
         LineageTree(plan.top.nodes, [want.path for want in wants]),
@@ -153,7 +153,9 @@ def _draw(
     samples = []
     for number, members in members_by_group(draws.groups):
         distinct = members[np.unique(draws.lots[members], return_index=True)[1]]
-        chosen = np.sort(distinct[: len(first)])
+        is_sampled = np.isin(draws.rows[distinct], wants[number].rows)
+        room = len(first) - np.count_nonzero(is_sampled)
+        chosen = np.sort(np.r_[distinct[is_sampled], distinct[~is_sampled][:room]])
         samples.append(draws.sample(chosen, step.tables[number], blocks.spans))
     return samples
 

@@ -60,11 +60,12 @@ class Groups:
         labels: np.ndarray,
         links: np.ndarray,
         profiles: Profiles | None,
+        measured_genes: int,
         detected: np.ndarray,
         batches: np.ndarray | None,
         is_one_lineage: bool,
     ) -> None:
-        self.is_one_lineage = is_one_lineage
+        self.is_one_lineage, self.measured_genes = is_one_lineage, measured_genes
         self.moments, self.links, self.profiles = Moments(scores, labels), links.copy(), profiles
         self.spread = np.sqrt(scores.var(axis=0, dtype=float).sum()) + 1e-30
         self.detected, self.batches = np.bincount(labels, detected), None
@@ -115,11 +116,10 @@ class Groups:
         weighted = self._weighted_gaps(first, second, cells, crossing)
         has_genes, are_states = np.ones(len(first), bool), np.zeros(len(first), bool)
         if self.profiles is not None:  # a user's embedding has none
-            genes = self.profiles.sums.shape[1]
             telling, markers = self.profiles.markers(first, second)
             detected = self.detected[[first, second]].sum(axis=0) / sizes.sum(axis=0)
-            weighted *= _weight_of_genes(markers, detected, genes)
-            has_genes = telling >= needed_genes(genes)
+            weighted *= _weight_of_genes(markers, detected, self.measured_genes)
+            has_genes = telling >= needed_genes(self.measured_genes)
             are_states = (markers > settings.STATE_EFFECT) & (cells > settings.STATE_CELLS)
         apart = weighted / settings.DISTINCT
         apart = np.where(are_states, np.maximum(apart, 1), apart)

@@ -123,16 +123,17 @@ def fit_misfits(
     numbers = np.where(is_host, is_host.cumsum() - 1, -1)
     hosts = np.append(numbers, -1)[clusters]
     hosted = np.flatnonzero(hosts >= 0)
-    hosts, totals = hosts[hosted], np.zeros((is_host.sum(), cells.genes), np.float32)
+    hosts, totals = hosts[hosted], np.zeros((is_host.sum(), cells.genes))
     add_rows(cells[hosted], hosts, totals)
-    model = MisfitModel(numbers, totals, allowed, np.zeros(len(totals), np.float32))
+    model = MisfitModel(
+        numbers, totals.astype(np.float32), allowed, np.zeros(len(totals), np.float32)
+    )
     scores = model.scores(cells[hosted], hosts, sampled=True)
     room = min(MOST_MISFITS, MOST_NONZEROS / cells.lengths.mean()) / everyone
+    fewest = min(SMALL_CLUSTER[0], MOST_MISFITS / max(len(totals), 1))
     for host, members in members_by_group(hosts):
         size = len(members) * everyone / len(cells)
-        share = max(
-            min(settings.MISFIT_SHARE, room), min(SMALL_CLUSTER[0] / size, SMALL_CLUSTER[1])
-        )
+        share = max(min(settings.MISFIT_SHARE, room), min(fewest / size, SMALL_CLUSTER[1]))
         model.limits[host] = np.quantile(scores[members], 1 - share)
     is_misfit = scores > model.limits[hosts]
     return model, hosted[is_misfit], scores[is_misfit]

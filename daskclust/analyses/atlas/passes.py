@@ -228,6 +228,11 @@ def cluster_atlas(
     if rep is None:
         extra += [(counts, drawn.leaves_of(rows)) for counts, rows in fitted.describing]
         genes = fitted.genes
+    elif rep is not surveyed.matrix and fitted.describing:
+        # The lineages drew their embedding, and evidence needs their counts.
+        rows = np.sort(np.concatenate([rows for _, rows in fitted.describing]))
+        counts = take_sample(run, "small clusters", surveyed.blocks, rows, rows)
+        extra += [(counts, drawn.leaves_of(rows))] if len(rows) else []
     return Leaves(
         leaves,
         labels.column("support", np.nan, np.float32),

@@ -75,8 +75,8 @@ class RareSearch:
         return RareCells(
             int(np.flatnonzero(self.model.hosts == host)[0]),
             CompactRows.joined([misfits.counts[rare]]),
+            types[is_rare],
             stability[types[is_rare]],
-            np.zeros(len(rare), int) if self.batches is None else self.batches[misfits.rows[rare]],
             misfits.rows[own[moved]],
             (is_rare.cumsum() - 1)[copy_of[moved]],
         )
@@ -124,5 +124,5 @@ def search_clusters(
     found = [x for x in run.map("Looking for rare types", search, items, save=False) if x]
     if not found:
         return RareTypes.none()
-    item = found, search.about, run.seed
+    item = found, search.batches is not None, search.about, run.seed
     return run.map("Sorting rare cells into types", sort_into_types, [item], save=False)[0]

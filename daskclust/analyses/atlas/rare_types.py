@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from daskclust.analyses.atlas.blocks import numbered_across
 from daskclust.analyses.atlas.dividing import NodeSettings
 from daskclust.analyses.atlas.growing import Lineage, grow, in_this_task
 from daskclust.maths.compact import CompactRows
@@ -19,8 +20,8 @@ class RareCells:
 
     host: int  # that cluster
     counts: CompactRows
-    stability: np.ndarray  # of the group that each was found in
-    batches: np.ndarray  # all 0 if there are none
+    groups: np.ndarray  # that they were found in
+    stability: np.ndarray  # of each cell's group
     rows: np.ndarray  # of the input, with those of copies
     cell_of_row: np.ndarray
 
@@ -39,20 +40,29 @@ class RareTypes:
         return cls(nothing, nothing, nothing, np.empty(0), [])
 
 
-def sort_into_types(found: list[RareCells], about: NodeSettings, seed: int) -> RareTypes:
-    counts = CompactRows.joined([own.counts for own in found])
-    batches = np.concatenate([own.batches for own in found])
+def _grown_types(counts: CompactRows, about: NodeSettings, seed: int) -> np.ndarray:
     order = np.argsort(measure_cells(counts.csr())[1])  # their fingerprints shuffle them
-    root = Lineage((), order, batches[order] if np.ptp(batches) else None, None, None)
-    about = replace(about, leaves_per_cell=0)
+    root, about = Lineage((), order, None, None, None), replace(about, leaves_per_cell=0)
     branch = grow(in_this_task, counts, np.arange(len(counts)), root, about, seed)
     types = np.empty(len(counts), int)
     for number, (_, cluster) in enumerate(sorted(branch.clusters.items())):
         types[cluster.rows] = number
+    return types
 
+
+def sort_into_types(
+    found: list[RareCells], has_batches: bool, about: NodeSettings, seed: int
+) -> RareTypes:
+    """With batches, the groups stay as they were found: among rare cells alone, nothing tells a
+    batch's effect from a type that only one batch has."""
+    counts = CompactRows.joined([own.counts for own in found])
+    if has_batches:
+        types = numbered_across([own.groups for own in found])
+    else:
+        types = _grown_types(counts, about, seed)
     sizes = [len(own.counts) for own in found]
     hosts = np.repeat([own.host for own in found], sizes)
-    members = [types == number for number in range(len(branch.clusters))]
+    members = [types == number for number in range(types.max() + 1)]
     stability = np.concatenate([own.stability for own in found])
     rows = np.concatenate([own.rows for own in found])
     firsts = np.cumsum([0, *sizes])

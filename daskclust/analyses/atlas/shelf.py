@@ -1,6 +1,7 @@
 """The embeddings of the branches that were fitted again. An atlas may have thousands, so they
-stay in the work store, and a process holds only those that it used last."""
+stay in the work store, and a process holds only some at a time."""
 
+import random
 import threading
 from dataclasses import dataclass, field
 
@@ -9,13 +10,14 @@ from daskclust.maths.embedding import Embedding
 
 Path = tuple[int, ...]
 
-HELD_EMBEDDINGS = 600  # about 250 MB
+HELD_BYTES = 250_000_000
 
 
 @dataclass(frozen=True)
 class Shelf:
     branches: dict[Path, Stored]  # by the path of each one's top
     _held: dict[Path, dict[Path, Embedding]] = field(default_factory=dict, compare=False)
+    _bytes: dict[Path, int] = field(default_factory=dict, compare=False)
     _lock: threading.Lock = field(default_factory=threading.Lock, compare=False)
 
     def __reduce__(self) -> tuple[object, ...]:
@@ -24,8 +26,15 @@ class Shelf:
     def embedding(self, path: Path) -> Embedding:
         top = next(path[:depth] for depth in range(len(path) + 1) if path[:depth] in self.branches)
         with self._lock:
-            branch = self._held.pop(top, None) or self.branches[top].load()
-            while self._held and len(branch) + sum(map(len, self._held.values())) > HELD_EMBEDDINGS:
-                del self._held[next(iter(self._held))]
-            self._held[top] = branch
-        return branch[path]
+            if top not in self._held:
+                branch = self.branches[top].load()
+                self._make_room(sum(own.nbytes for own in branch.values()), top)
+                self._held[top] = branch
+            return self._held[top][path]
+
+    def _make_room(self, needed: int, top: Path) -> None:
+        """Each block visits the branches in one order, so to drop the oldest would be worst."""
+        while self._held and needed + sum(self._bytes.values()) > HELD_BYTES:
+            gone = random.choice(list(self._held))
+            del self._held[gone], self._bytes[gone]
+        self._bytes[top] = needed
