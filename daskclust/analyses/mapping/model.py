@@ -26,6 +26,7 @@ from daskclust.maths.selection import informative_genes
 from daskclust.maths.separation import Moments
 
 GENES, COMPONENTS, NODE_CELLS = 2000, 24, 8000
+MOST_NODE_CELLS = 24_000
 ONE_LINEAGE = 7.0  # standard deviations, within which types are told apart in a node of their own
 FEWEST_CELLS = 30  # on each side, for a node
 PIECE_CELLS, SPARE_PIECES = 60, 60  # pieces beyond two for each label
@@ -179,7 +180,9 @@ def fit_node(
     `fading` is each batch's in the node above.
     """
     names, every = np.unique(known.labels), query
-    some = known[sample_per_group(known.labels, max(NODE_CELLS // len(names), 30), rng)]
+    # The classifier's cost is cells times labels, so thousands of labels get few cells each.
+    fewest = min(FEWEST_CELLS, MOST_NODE_CELLS // len(names))
+    some = known[sample_per_group(known.labels, max(NODE_CELLS // len(names), fewest), rng)]
     labels = renumber(some.labels)
     query = query[
         sample_per_group(query.batches, max(NODE_CELLS // len(np.unique(query.batches)), 30), rng)
