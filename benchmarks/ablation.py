@@ -29,7 +29,7 @@ def first_projection(labelings, count):
 
 ABLATIONS = {
     "nothing": {},
-    "the tree of lineages": {
+    "the islands": {
         "analyses.atlas.dividing.lineages_of": lambda types, links: np.zeros(types.max() + 1, int)
     },
     "the ensemble (one projection in its place)": {
