@@ -5,6 +5,7 @@ It touches the input's metadata for a while, and writes beside the result.
 
 import argparse
 import os
+import time
 from pathlib import Path
 
 import anndata as ad
@@ -13,11 +14,26 @@ import pandas as pd
 import zarr
 from measure import DASKCLUST, measure, remove
 
-CHECK = "import sys, daskclust as dc; dc.open(sys.argv[1]).shape"
+from daskclust import read_result
+from daskclust.calls.call import Call
+from daskclust.results.matching import match_results
+from daskclust.results.same_cells import unsettled
+
+OPEN = "import sys, daskclust as dc; dc.open(sys.argv[1]).shape"
 
 
 def show(title: str, *command: object) -> None:
     print(f"{title}: {measure(*command)}", flush=True)
+
+
+def show_check(title: str, store: Path, path: Path) -> None:
+    """The check of rows alone, and then a whole process that opens the result with its input."""
+    call, result = Call(store, {"quiet": True}), read_result(path)
+    matrix, start = call.counts.matrix, time.perf_counter()
+    (match,) = match_results([result], call.cells)
+    assert not unsettled(match.claims(call.cells), matrix)
+    print(f"check of rows, {title}: {time.perf_counter() - start:.1f} s")
+    show("  with start-up and opening", DASKCLUST[0], "-c", OPEN, path)
 
 
 def write_shuffled(result: Path, path: Path) -> None:
@@ -49,13 +65,12 @@ if __name__ == "__main__":
     show("label again, over its own result", *label, named, "--names", names)
     show("label --drop", *label, named, "--drop", "8,14")
 
-    check = DASKCLUST[0], "-c", CHECK
-    show("rows: nothing has changed", *check, result)
+    show_check("when nothing has changed", arguments.store, result)
     saved = (touched := arguments.store / ".zattrs").stat()
     os.utime(touched)
-    show("rows: the input was saved again", *check, result)
+    show_check("when the input was saved again", arguments.store, result)
     write_shuffled(result, shuffled)
-    show("rows: the result was shuffled too", *check, shuffled)
+    show_check("when the result was shuffled too", arguments.store, shuffled)
     os.utime(touched, ns=(saved.st_atime_ns, saved.st_mtime_ns))
     split = *DASKCLUST, "split", named, "--where", "cluster=0,1", "-o", named, "--overwrite"
     show("split", *split, "--quiet")

@@ -3,6 +3,7 @@
 import os
 import shutil
 from pathlib import Path
+from unittest import mock
 
 import anndata as ad
 import numpy as np
@@ -17,6 +18,7 @@ from daskclust.engine.progress import Reporter
 from daskclust.engine.run import Run
 from daskclust.engine.threads import threads
 from daskclust.engine.workstore import WorkStore
+from daskclust.results import matching
 
 pytestmark = pytest.mark.usefixtures("small_maps")
 
@@ -110,6 +112,27 @@ def test_a_lost_or_truncated_chunk_is_refused(study, damage, chunk):
     for command in "label r.zarr --from cluster -o n.zarr", "label r.zarr --drop 1 -o n.h5ad":
         assert "damaged" in refused(command)
     assert not list(Path().glob("n.*"))
+    assert "damaged" in refused("label r.zarr --from cluster -o r.zarr --overwrite")
+
+
+@pytest.mark.parametrize("has_links", [True, False])
+def test_results_share_no_file(study, monkeypatch, has_links):
+    if not has_links:
+        monkeypatch.setattr(os, "link", mock.Mock(side_effect=PermissionError))
+    embedding = stored("r.zarr").obsm["X_daskclust"]
+    run("label r.zarr --from cluster -o n.zarr")
+    run("label r.zarr --from cluster -o n.zarr --overwrite")
+    run("label n.zarr --drop 1 -o n.zarr --overwrite")
+    np.testing.assert_array_equal(stored("n.zarr").obsm["X_daskclust"], embedding)
+    assert {path.stat().st_nlink for path in Path("n.zarr").rglob("*") if path.is_file()} == {1}
+
+
+def test_names_whose_hashes_differ_only_in_their_last_bits_are_sorted():
+    rng = np.random.default_rng(0)
+    hashes = rng.choice([-(2**63), -(2**40), 0, 2**62], 1000) + rng.permutation(1000)
+    found, rows = matching._sorted(hashes)
+    np.testing.assert_array_equal(found, np.sort(hashes))
+    np.testing.assert_array_equal(rows, np.argsort(hashes))
 
 
 def test_a_column_of_zeros_is_no_lost_chunk(small):

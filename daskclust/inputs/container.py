@@ -173,4 +173,4 @@ def as_text(values: Any) -> np.ndarray:
                 return np.array(texts, dtype=object)
         texts = [x.decode(errors="replace") if isinstance(x, bytes) else x for x in values.tolist()]
         return np.array(texts, dtype=object)
-    return values.astype(str if values.dtype.kind in "iufb" else object).astype(object)
+    return values.astype(str if values.dtype.kind in "iufb" else object).astype(object, copy=False)

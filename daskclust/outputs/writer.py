@@ -1,6 +1,7 @@
 """Write an AnnData whose long arrays never sit whole in one process."""
 
 import json
+import os
 import uuid
 import warnings
 from collections import Counter
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 DENSE_CHUNK_VALUES = 2**23
+CHUNKS_PER_TASK = 16  # that are copied
 LONGEST_NAME = 240  # bytes, since it names a folder
 
 Target = Any  # an HDF5 root, or a Draft
@@ -50,6 +52,7 @@ class Draft:
 
     folder: Location
     layouts: dict[str, tuple[tuple[int, ...], np.dtype]]  # each array's chunk shape and dtype
+    replaces: Location | None  # a store on the same disk
 
     def write(self, start: int, arrays: dict[str, np.ndarray]) -> None:
         """From the start of a chunk. Every chunk is written, so a missing one means damage."""
@@ -196,8 +199,20 @@ def _copy_chunk(pair: tuple[Location, Location]) -> None:
     target.write([content])
 
 
-def _copy_chunks(pairs: list[tuple[Location, Location]]) -> None:
-    pairs[0][1].for_each(_copy_chunk, pairs)
+def _link_chunk(pair: tuple[Location, Location]) -> None:
+    source, target = pair
+    with reading(source):
+        require_whole_blosc(np.memmap(source.url, mode="r"), source.name)
+    try:
+        os.link(source.url, target.url)
+    except OSError:  # not every file system has hard links
+        _copy_chunk(pair)
+
+
+def _copy_chunks(pairs: list[tuple[Location, Location]], replaced: Location | None) -> None:
+    """The chunks of a store that is being replaced are linked, since no two will share them."""
+    is_linked = replaced is not None and all(replaced.holds(source) for source, _ in pairs)
+    pairs[0][1].for_each(_link_chunk if is_linked else _copy_chunk, pairs)
 
 
 def _copy_unchanged(run: Run, sources: dict[str, PerCell], draft: Draft) -> set[str]:
@@ -208,7 +223,8 @@ def _copy_unchanged(run: Run, sources: dict[str, PerCell], draft: Draft) -> set[
         if isinstance(source, StoredRows) and (files := source.chunk_files(*draft.layouts[path])):
             pairs += [(file, draft.folder / path / file.name) for file in files]
             copied[path] = source
-    run.map("Copying", _copy_chunks, [(pairs[a:b],) for a, b in ranges(0, len(pairs), 16)], False)
+    items = [(pairs[a:b], draft.replaces) for a, b in ranges(0, len(pairs), CHUNKS_PER_TASK)]
+    run.map("Copying", _copy_chunks, items, save=False)
     for source in {own.location: own for own in copied.values()}.values():
         source.require_unchanged()
     return set(copied)
@@ -279,5 +295,8 @@ def write_anndata(
     _write_empty_chunks(frame, objects)
     zarr.consolidate_metadata(store, zarr_format=2)
     small = {name: content.to_bytes() for name, content in objects.items()}
-    output.folder(run_name or uuid.uuid4().hex, small, lambda at: fill(Draft(at, frame.layouts)))
+    replaces = output.location if output.location.is_local else None
+    output.folder(
+        run_name or uuid.uuid4().hex, small, lambda at: fill(Draft(at, frame.layouts, replaces))
+    )
     return small

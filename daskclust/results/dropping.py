@@ -10,7 +10,7 @@ from daskclust.errors import InputError
 from daskclust.inputs.cells import as_labels
 from daskclust.inputs.reasons import DROPPED
 from daskclust.outputs.result_file import TSNE, UMAP
-from daskclust.results.identity import cell_hashes, identities
+from daskclust.results.identity import cell_hashes, count_hashes, identities
 from daskclust.results.names import name_keys, overlaid, values_in, without_unused
 from daskclust.results.record import Fate
 from daskclust.results.table import LEVELS, ResultTable
@@ -68,7 +68,8 @@ def without_empty_leaves[R: ResultTable](result: R) -> R:
 def with_fates[R: ResultTable](before: ResultTable, after: R, cause: str) -> R:
     """Names files and references that were made before can then still be followed."""
     fates, retired = dict(after.record.fates), dict(after.record.retired)
-    hashes = cell_hashes(before), cell_hashes(after)
+    of_counts = count_hashes(before)
+    hashes = cell_hashes(before, of_counts), cell_hashes(after, of_counts)
     shown = before.label_key, *name_keys(before)
     for key in dict.fromkeys([*shown, *(x for x in LEVELS if x in before.columns)]):
         old, new = as_labels(before.column(key)), as_labels(after.column(key))

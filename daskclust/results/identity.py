@@ -19,20 +19,22 @@ _TAG = re.compile(r"(c[0-9a-f]{16})-([0-9a-f]{4})")
 _NUMBER = re.compile(r"\d+([.,]\d+)?")
 
 
-def cell_hashes(result: ResultTable) -> np.ndarray:
-    """Cells that were mapped to an atlas add nothing, so its clusters are the same beside them."""
-    hashes = None
+def count_hashes(result: ResultTable) -> np.ndarray:
     if {"detected_genes", "total_counts"} <= result.columns.keys():
         genes = np.asarray(result.column("detected_genes"), np.int64)
         totals = np.nan_to_num(np.asarray(result.column("total_counts"), np.float32))
         # Dense, normalised values are alike in both.
         if totals.any() or (genes[genes >= 0] < genes.max()).any():
-            hashes = scrambled(genes << 32 | totals.view(np.uint32))
-    if hashes is None:
-        hashes = pd.util.hash_array(read_all(result.names), categorize=False)
-    if "cluster_leaf" in result.columns:
-        hashes[np.asarray(result.column("cluster_leaf")) < 0] = 0
-    return hashes
+            return scrambled(genes << 32 | totals.view(np.uint32))
+    return pd.util.hash_array(read_all(result.names), categorize=False)
+
+
+def cell_hashes(result: ResultTable, of_counts: np.ndarray | None = None) -> np.ndarray:
+    """Cells that were mapped to an atlas add nothing, so its clusters are the same beside them."""
+    hashes = count_hashes(result) if of_counts is None else of_counts
+    if "cluster_leaf" not in result.columns:
+        return hashes
+    return hashes * (np.asarray(result.column("cluster_leaf")) >= 0)
 
 
 def identities(

@@ -18,7 +18,7 @@ from daskclust.results.record import Input, inputs_of
 from daskclust.results.result import Result
 from daskclust.results.same_cells import Claim, have_same_cells
 
-NAMES_AT_ONCE = 2**20  # anndata's chunks are nearly as long, and each read decodes them whole
+NAMES_AT_ONCE = 2**20
 
 Pairs = dict[int, int]  # from the number of an input to its number in a result's record
 Names = Callable[[int, int], np.ndarray]
@@ -64,11 +64,26 @@ def title_of(result: Result) -> str:
 
 def _hashes(read: Names, cells: int, ending: str = "") -> np.ndarray:
     """Eight bytes for each name, where the text takes eighty. They hold for this process only."""
-    hashes = np.empty(cells, np.int64)
-    for low, high in ranges(0, cells, NAMES_AT_ONCE):
+    hashes, height = np.empty(cells, np.int64), max(cells, 1)
+    while height > NAMES_AT_ONCE:  # anndata's chunks are halves of halves, and are decoded whole
+        height = -(-height // 2)
+    for low, high in ranges(0, cells, height):
         names = read(low, high) + ending if ending else read(low, high)
         hashes[low:high] = np.fromiter(map(hash, names.tolist()), np.int64, high - low)
     return hashes
+
+
+def _sorted(hashes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """And the row of each. With the rows in their lowest bits, NumPy sorts them in a third of the
+    time of `argsort`, and leaves only a few ties to settle."""
+    row_bits = (1 << len(hashes).bit_length()) - 1
+    packed = hashes & ~row_bits
+    packed |= np.arange(len(hashes))
+    packed.sort()
+    rows = (packed & row_bits).astype(np.int32)
+    hashes = hashes[rows]
+    settled = np.argsort(hashes, kind="stable")
+    return hashes[settled], rows[settled]
 
 
 class _Rows:
@@ -99,8 +114,16 @@ class _Rows:
         return _hashes(self.result.names.read, len(self.result))
 
     @cached_property
-    def _index(self) -> pd.Index:
-        return pd.Index(self._names, copy=False)
+    def _index(self) -> tuple[np.ndarray, np.ndarray]:
+        return _sorted(self._names)
+
+    def _rows_of(self, wanted: np.ndarray) -> np.ndarray:
+        names, rows = self._index
+        wanted, cells = _sorted(wanted)
+        at = np.searchsorted(names[:-1], wanted)
+        found = np.empty(len(wanted), np.int32)
+        found[cells] = np.where(names[at] == wanted, rows[at], -1)
+        return found
 
     def named(self, read: Names, cells: int, endings: list[str], part: int | None) -> np.ndarray:
         """The rows of these names, with whichever ending finds most of them."""
@@ -109,10 +132,10 @@ class _Rows:
             wanted = _hashes(read, cells, ending)
             if np.array_equal(wanted, self._names[start : start + cells]):
                 return np.arange(start, start + cells, dtype=np.int32)
-            if not self._index.is_unique:
+            if not np.diff(self._index[0]).all():
                 self._refuse_shared_names(wanted)
                 continue
-            rows = self._index.get_indexer(wanted).astype(np.int32)
+            rows = self._rows_of(wanted)
             if (rows >= 0).all():
                 return rows
             best = rows if (rows >= 0).sum() > (best >= 0).sum() else best
