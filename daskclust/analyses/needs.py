@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from daskclust.analyses import sample
-from daskclust.analyses.atlas import misfits
 from daskclust.analyses.atlas import settings as constants
 from daskclust.analyses.atlas.settings import AtlasSettings
 from daskclust.analyses.scec.clustering import ScecSettings
@@ -69,7 +68,10 @@ def cluster_needs(
         settings = AtlasSettings()
     fitted = min(sampled, constants.NODE_CELLS)
     offsets = 0 if batches is None else 12_000 * (int(batches.max()) + 1)
-    driver += 4 * min(cells * constants.MISFIT_SHARE * depth, misfits.MOST_NONZEROS) + 20 * offsets
+    driver += (
+        4 * min(cells * constants.MISFIT_SHARE * depth, constants.MOST_MISFIT_NONZEROS)
+        + 20 * offsets
+    )
     driver += 100 * 250 * min(settings.genes, matrix.genes) * min(cells / 50_000, 1)  # the nodes
     task += (
         14 * fitted * min(depth, 0.4 * settings.genes)

@@ -35,8 +35,8 @@ def join_while_close(
 def _weight_of_genes(markers: np.ndarray, detected: np.ndarray, genes: int) -> np.ndarray:
     """By how much a gap counts for more, given its markers' effect and the cells' genes."""
     clarity = (markers + settings.LEAST_EFFECT) / (settings.USUAL_EFFECT + settings.LEAST_EFFECT)
-    depth = (detected + settings.LEAST_GENES) / (settings.USUAL_GENES + settings.LEAST_GENES)
-    weights = clarity**settings.EFFECT_POWER / depth**settings.GENES_POWER
+    depth = np.maximum(detected / settings.USUAL_GENES, 1)
+    weights = clarity**settings.EFFECT_POWER / np.sqrt(depth)
     return weights * (settings.PANEL_WEIGHT if genes <= PANEL else 1)
 
 
@@ -114,19 +114,18 @@ class Groups:
         cells = sizes.prod(axis=0) / sizes.sum(axis=0)  # near the smaller group's
         valley = self.moments.separation(first, second)
         weighted = self._weighted_gaps(first, second, cells, crossing)
-        has_genes, are_states = np.ones(len(first), bool), np.zeros(len(first), bool)
+        is_deep = valley > settings.DEEP_VALLEY
+        has_genes = np.ones(len(first), bool)
         if self.profiles is not None:  # a user's embedding has none
-            telling, markers = self.profiles.markers(first, second)
+            telling, effects = self.profiles.markers(first, second)
             detected = self.detected[[first, second]].sum(axis=0) / sizes.sum(axis=0)
-            weighted *= _weight_of_genes(markers, detected, self.measured_genes)
+            weighted *= _weight_of_genes(effects.min(axis=1), detected, self.measured_genes)
             has_genes = telling >= needed_genes(self.measured_genes)
-            are_states = (markers > settings.STATE_EFFECT) & (cells > settings.STATE_CELLS)
-        apart = weighted / settings.DISTINCT
-        apart = np.where(are_states, np.maximum(apart, 1), apart)
-        apart = np.minimum(apart, valley / ONE_POPULATION)
+            is_deep &= effects.max(axis=1) > settings.CLEAR_EFFECT
+        apart = np.minimum(weighted / settings.DISTINCT, valley / ONE_POPULATION)
         if self.batches is not None:
             apart = np.where(self._follow_batches(first, second), _joined(apart), apart)
-        apart = np.where(valley > settings.DEEP_VALLEY, np.maximum(apart, 1), apart)
+        apart = np.where(is_deep, np.maximum(apart, 1), apart)
         return np.where(has_genes, apart, _joined(apart))
 
     def _follow_batches(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:

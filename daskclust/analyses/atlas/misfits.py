@@ -12,11 +12,6 @@ from daskclust.maths.jit import kernel, summing_kernel
 from daskclust.maths.rows import members_by_group
 from daskclust.maths.totals import add_rows
 
-MOST_SURPRISE = 12.0  # of one gene, so that it takes several
-MOST_MISFITS = 40_000
-MOST_NONZEROS = 30_000_000
-SMALL_CLUSTER = 100, 0.25  # it gives this many misfits, if they are no more than this share
-
 
 @kernel
 def _rough_log(value: np.float32) -> np.float32:
@@ -29,7 +24,7 @@ def _rough_log(value: np.float32) -> np.float32:
 
 @summing_kernel
 def _cell_surprise(
-    values: np.ndarray, known: np.ndarray, depth: float, own_weight: float, limit: float
+    values: np.ndarray, known: np.ndarray, depth: float, own_weight: float, limit: float, cap: float
 ) -> float:
     """A count x where m is expected has x log(1 + 1/m) nats, by the geometric tail.
 
@@ -46,7 +41,7 @@ def _cell_surprise(
     for at in range(len(values)):
         rarity = scale / (max(known[at] - weight * values[at], zero) + half)
         nats = values[at] * per_count * _rough_log(np.float32(1) + rarity)
-        total += min(max(nats - floor, zero), np.float32(MOST_SURPRISE))
+        total += min(max(nats - floor, zero), np.float32(cap))
     return total / np.sqrt(len(values))
 
 
@@ -61,6 +56,7 @@ def _surprise(
     depths: np.ndarray,
     own_weight: float,
     limit: float,
+    cap: float,
 ) -> np.ndarray:
     scores = np.zeros(len(rows), np.float32)
     values, known = np.empty(totals.shape[1], np.float32), np.empty(totals.shape[1], np.float32)
@@ -70,8 +66,20 @@ def _surprise(
         for at in range(len(own)):
             values[at], known[at] = own[at], row[np.uint32(genes[at])]
         if len(own):
-            scores[number] = _cell_surprise(values[: len(own)], known, depth, own_weight, limit)
+            scores[number] = _cell_surprise(
+                values[: len(own)], known, depth, own_weight, limit, cap
+            )
     return scores
+
+
+@dataclass(frozen=True)
+class Misfits:
+    """The cells that fit their clusters worst, with all their genes."""
+
+    counts: CompactRows
+    rows: np.ndarray
+    scores: np.ndarray
+    hosts: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -96,12 +104,18 @@ class MisfitModel:
         """(host, gene), of each host's counts."""
         return self.totals[:, genes] / self._known[1].clip(1e-30)[:, None]
 
+    def shares_in(self, host: int) -> np.ndarray:
+        """Of the allowed genes."""
+        return self.totals[host, self.allowed] / self._known[1][host]
+
     def scores(self, cells: CompactRows, hosts: np.ndarray, sampled: bool) -> np.ndarray:
         """A sampled cell is judged against the others, without its own counts."""
         scores = np.empty(len(cells), np.float32)
         order = np.argsort(hosts, kind="stable")  # so that a host's totals stay in the cache
         arrays = *cells[order].arrays, hosts[order].astype(np.int32), *self._known
-        scores[order] = _surprise(*arrays, float(sampled), settings.SURPRISE)
+        scores[order] = _surprise(
+            *arrays, float(sampled), settings.SURPRISE, settings.MOST_SURPRISE
+        )
         return scores
 
     def misfits_among(self, cells: CompactRows, hosts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -129,11 +143,14 @@ def fit_misfits(
         numbers, totals.astype(np.float32), allowed, np.zeros(len(totals), np.float32)
     )
     scores = model.scores(cells[hosted], hosts, sampled=True)
-    room = min(MOST_MISFITS, MOST_NONZEROS / cells.lengths.mean()) / everyone
-    fewest = min(SMALL_CLUSTER[0], MOST_MISFITS / max(len(totals), 1))
+    room = (
+        min(settings.MOST_MISFITS, settings.MOST_MISFIT_NONZEROS / cells.lengths.mean()) / everyone
+    )
+    fewest = min(settings.FEWEST_MISFITS, settings.MOST_MISFITS / max(len(totals), 1))
     for host, members in members_by_group(hosts):
         size = len(members) * everyone / len(cells)
-        share = max(min(settings.MISFIT_SHARE, room), min(fewest / size, SMALL_CLUSTER[1]))
+        least_share = min(fewest / size, settings.MOST_MISFIT_SHARE)
+        share = max(min(settings.MISFIT_SHARE, room), least_share)
         model.limits[host] = np.quantile(scores[members], 1 - share)
     is_misfit = scores > model.limits[hosts]
     return model, hosted[is_misfit], scores[is_misfit]

@@ -9,8 +9,8 @@ from daskclust.analyses.atlas import settings as constants
 from daskclust.analyses.atlas.dividing import NodeSettings, piece_count
 from daskclust.analyses.atlas.drawing import draw_and_refit
 from daskclust.analyses.atlas.growing import Cluster, Lineage, grow
-from daskclust.analyses.atlas.misfits import MisfitModel, fit_misfits
-from daskclust.analyses.atlas.rare_search import Misfits, RareSearch, search_clusters
+from daskclust.analyses.atlas.misfits import MisfitModel, Misfits, fit_misfits
+from daskclust.analyses.atlas.rare_search import RareSearch, search_clusters
 from daskclust.analyses.atlas.rare_types import RareTypes
 from daskclust.analyses.atlas.settings import AtlasSettings
 from daskclust.analyses.atlas.stability import companion_shares
@@ -223,7 +223,9 @@ def cluster_atlas(
 
     leaves = labels.column("leaves", -1, np.int32)
     own_places = places.column("places", 0, np.float32, tree.width)
-    extra: list[Part] = [(counts, first_rare + own) for counts, own in rare.cells]
+    extra: list[Part] = []
+    if rare.counts is not None:
+        extra.append((rare.counts, first_rare + rare.types_of_counts))
     genes = np.empty(0, int)
     if rep is None:
         extra += [(counts, drawn.leaves_of(rows)) for counts, rows in fitted.describing]

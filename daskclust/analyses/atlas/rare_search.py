@@ -7,9 +7,10 @@ import numpy as np
 
 from daskclust.analyses.atlas import settings
 from daskclust.analyses.atlas.dividing import NodeSettings
-from daskclust.analyses.atlas.misfits import MisfitModel
+from daskclust.analyses.atlas.misfits import MisfitModel, Misfits
 from daskclust.analyses.atlas.rare import find_rare_types
 from daskclust.analyses.atlas.rare_types import RareCells, RareTypes, sort_into_types
+from daskclust.analyses.atlas.recruiting import with_recruits
 from daskclust.analyses.sample import Sample
 from daskclust.engine.percell import SpanTable
 from daskclust.engine.run import Run, stream
@@ -18,16 +19,6 @@ from daskclust.maths.quality import measure_cells
 from daskclust.maths.rows import members_by_label
 
 ORDINARY_CELLS = 1000  # at least, beside a cluster's misfits
-
-
-@dataclass(frozen=True)
-class Misfits:
-    """The cells that fit their clusters worst, with all their genes."""
-
-    counts: CompactRows
-    rows: np.ndarray
-    scores: np.ndarray
-    hosts: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -98,6 +89,11 @@ def _gather(table: SpanTable, sample: CompactRows, at: np.ndarray, *about: np.nd
     return Misfits(CompactRows.joined(counts), *map(np.concatenate, rest))
 
 
+def _types_of(search: RareSearch, found: list[RareCells], misfits: Misfits) -> RareTypes:
+    rare = sort_into_types(found, search.batches is not None, search.about, search.seed)
+    return with_recruits(rare, misfits, search.model)
+
+
 def search_clusters(
     run: Run,
     search: RareSearch,
@@ -124,5 +120,6 @@ def search_clusters(
     found = [x for x in run.map("Looking for rare types", search, items, save=False) if x]
     if not found:
         return RareTypes.none()
-    item = found, search.batches is not None, search.about, run.seed
-    return run.map("Sorting rare cells into types", sort_into_types, [item], save=False)[0]
+    return run.map(
+        "Sorting rare cells into types", _types_of, [(search, found, misfits)], save=False
+    )[0]

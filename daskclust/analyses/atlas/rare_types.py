@@ -32,12 +32,13 @@ class RareTypes:
     types: np.ndarray
     hosts: np.ndarray  # the cluster that most of each type lay in
     stability: np.ndarray  # of each type
-    cells: list[tuple[CompactRows, np.ndarray]]  # the distinct ones, with their types
+    counts: CompactRows | None  # of the distinct cells that they were found by
+    types_of_counts: np.ndarray
 
     @classmethod
     def none(cls) -> RareTypes:
         nothing = np.empty(0, int)
-        return cls(nothing, nothing, nothing, np.empty(0), [])
+        return cls(nothing, nothing, nothing, np.empty(0), None, nothing)
 
 
 def _grown_types(counts: CompactRows, about: NodeSettings, seed: int) -> np.ndarray:
@@ -72,5 +73,6 @@ def sort_into_types(
         types[cells[np.argsort(rows)]],
         np.array([np.bincount(hosts[own]).argmax() for own in members]),
         np.array([stability[own].mean() for own in members]),
-        [(counts, types)],
+        counts,
+        types,
     )

@@ -64,13 +64,12 @@ FEW_GROUPS = 8
 # A smaller group joins the nearest, however far that is.
 FEWEST_TYPE_CELLS = 4
 # Two types have genes that tell them apart (maths/profiles.py), and a wider gap than the halves of
-# one population have (maths/separation.py). Then so many standard deviations are enough.
+# one population have (maths/separation.py). Then so many standard deviations are enough, if one
+# side has markers of this effect.
 DEEP_VALLEY = 7.0
-# So are markers of this effect on both sides, and so many cells, as states of a continuum have.
-STATE_EFFECT = 0.1
-STATE_CELLS = 150
+CLEAR_EFFECT = 0.55
 # So is a gap this wide, in units of the lineage's spread and with the weights below.
-DISTINCT = 2.6
+DISTINCT = 2.3
 # The groups' own width has this share in that unit.
 WIDTH_POWER = 0.25
 # The gap counts for more between large groups, and is half believed at this size.
@@ -81,12 +80,10 @@ LEAST_CROSSING = 0.008
 USUAL_EFFECT = 0.15
 LEAST_EFFECT = 0.04
 EFFECT_POWER = 0.25
-# It counts for less in cells that show more genes than is usual, where slight differences are wide.
+# It counts for less in cells that show more genes than this, where slight differences are wide.
 USUAL_GENES = 700
-LEAST_GENES = 1000
-GENES_POWER = 2 / 3
 # It counts for more in a panel, whose every gene was chosen to tell types apart.
-PANEL_WEIGHT = 1.8
+PANEL_WEIGHT = 2.2
 # Two groups are a batch's remains if a cell's batch gives away its group this often.
 FOLLOWS_BATCH = 0.8
 # A batch with fewer cells in a lineage cannot be corrected there.
@@ -123,8 +120,16 @@ REDRAWN_PROJECTIONS = 3
 FEWEST_HOST_CELLS = 25
 # Beyond this many nats, a gene's count is unlike the cell's cluster.
 SURPRISE = 5.0
+# No gene counts for more than this, so that it takes several.
+MOST_SURPRISE = 12.0
 # This share of each cluster, the most surprising, is kept with all genes and clustered again.
 MISFIT_SHARE = 0.06
+# The share is less where that would be more cells or nonzeros than a task should hold.
+MOST_MISFITS = 40_000
+MOST_MISFIT_NONZEROS = 30_000_000
+# A small cluster gives this many, if they are no more than this share of it.
+FEWEST_MISFITS = 100
+MOST_MISFIT_SHARE = 0.25
 # They go into blocks by their surprise. In small blocks a rare type is a large part of the first.
 RARE_BLOCK_CELLS = 128
 # Their embedding has this many genes and components, and sMetaC gives at most so many candidates.
@@ -135,14 +140,23 @@ MOST_CANDIDATES = 30
 FEWEST_ORDINARY = 15
 # On the way there, the density must fall below this share of the candidate's.
 RARE_VALLEY = 0.9
-# A rare type has at least this many cells, and this many markers of at least this effect.
+# A rare type has at least this many cells, and markers of at least this effect.
 FEWEST_RARE_CELLS = 10
-RARE_MARKERS = 15
 RARE_EFFECT = 0.15
-# Where the density falls to this share, so few markers are enough.
-EMPTY_VALLEY = 1e-3
-ISLAND_MARKERS = 4
+# It has one for so many genes that its cells show, since deep cells have markers for any clump.
+GENES_PER_RARE_MARKER = 80
+FEWEST_RARE_MARKERS = 4
+# At least this share of it are misfits; otherwise it was the sample's to find.
+SHARE_OF_MISFITS = 1 / 3
+# A candidate with more than this share of its cells in a larger rare type is that type again.
+RARE_OVERLAP = 0.25
 # If one other cluster has this share of its markers, it is a mixture of the two.
 EXPLAINED = 0.7
 # Two cells that both have this share of their genes are copies, and count once.
 NEAR_COPY = 0.75
+# A misfit joins a rare type if it gains this share of what that type's own cells gain by it.
+RECRUITING_GAIN = 0.5
+# For that, the type's profile leans on its clusters' as if they were so many more of its cells.
+HOST_CELLS_IN_PROFILE = 10
+# A gene is expected to have at least this part of an even share of the counts.
+LEAST_SHARE = 0.2
