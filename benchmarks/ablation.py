@@ -40,7 +40,7 @@ ABLATIONS = {
         "analyses.atlas.blocks.cluster_block": random_block
     },
     "the neighbours' vote": {"analyses.atlas.settings.VOTES": 0},
-    "states by their markers": {"analyses.atlas.settings.STATE_EFFECT": np.inf},
+    "the deep valley": {"analyses.atlas.settings.DEEP_VALLEY": np.inf},
     "the search for rare types": {"analyses.atlas.settings.FEWEST_RARE_CELLS": 10**9},
 }
 

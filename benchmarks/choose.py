@@ -12,18 +12,17 @@ from pathlib import Path
 from unittest import mock
 
 import anndata as ad
-import numpy as np
 import pandas as pd
 from accuracy import score
 from measure import show
 
 from daskclust.analyses.atlas import settings
 
-# The constants that move the scores most. An infinite value takes its rule away.
+# The constants that move the scores most. A CLEAR_EFFECT of 0 takes that condition away.
 GRID = {
-    "DISTINCT": [2.3, 2.6, 3.0],
-    "DEEP_VALLEY": [7.0, 9.0],
-    "STATE_EFFECT": [0.1, 0.2, np.inf],
+    "DISTINCT": [2.3, 2.6],
+    "CLEAR_EFFECT": [0, 0.55, 0.65],
+    "USUAL_GENES": [700, 1000],
 }
 
 read = cache(ad.read_h5ad)

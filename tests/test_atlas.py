@@ -15,7 +15,9 @@ import daskclust as dc
 from daskclust.analyses.atlas import blocks
 from daskclust.analyses.atlas.dividing import NodeSettings
 from daskclust.analyses.atlas.growing import Cluster
-from daskclust.analyses.atlas.rare_types import RareCells, sort_into_types
+from daskclust.analyses.atlas.misfits import MisfitModel, Misfits
+from daskclust.analyses.atlas.rare_types import RareCells, RareTypes, sort_into_types
+from daskclust.analyses.atlas.recruiting import with_recruits
 from daskclust.analyses.atlas.stability import companion_shares
 from daskclust.maths.compact import CompactRows
 
@@ -60,12 +62,35 @@ def test_the_mean_on_the_real_sets_holds():
 
 def test_a_type_beyond_the_sample_is_found(monkeypatch):
     monkeypatch.setattr("daskclust.analyses.sample.MOST_CELLS", 500)
-    adata = dc.simulate(9000, genes=1000, types=3)
-    own = (adata.obs["cell_type"] == "type 2").to_numpy()
-    adata = adata[~own | (own.cumsum() <= 25)].copy()
+    adata = with_few_cells_of(dc.simulate(9000, genes=1000, types=3), ["type 2"], 25)
     assert mean_f1(adata.obs["cell_type"], dc.cluster(adata).labels) > 0.98
     monkeypatch.setattr("daskclust.analyses.atlas.settings.FEWEST_RARE_CELLS", 10**6)
     assert mean_f1(adata.obs["cell_type"], dc.cluster(adata).labels) < 0.7
+
+
+def with_few_cells_of(adata, types, cells):
+    truth = adata.obs["cell_type"]
+    return adata[~truth.isin(types) | (truth.groupby(truth).cumcount() < cells)].copy()
+
+
+def test_rare_types_in_one_cluster_do_not_hide_each_other(monkeypatch):
+    monkeypatch.setattr("daskclust.analyses.sample.MOST_CELLS", 400)
+    adata = dc.simulate(16_000, genes=1000, types=6)
+    adata = with_few_cells_of(adata, [f"type {n}" for n in range(1, 6)], 20)
+    assert mean_f1(adata.obs["cell_type"], dc.cluster(adata).labels) > 0.95
+
+
+def test_a_rare_type_gets_its_cells_from_other_clusters():
+    adata = dc.simulate(1500, genes=600, types=3)
+    truth, counts = adata.obs["cell_type"].cat.codes.to_numpy(), CompactRows.of(adata.X)
+    rare_rows, hosts = np.flatnonzero(truth == 2), np.where(truth == 2, np.arange(1500) % 2, truth)
+    totals = np.vstack([adata.X[truth == host].sum(axis=0).A1 for host in (0, 1)])
+    model = MisfitModel(np.arange(2), totals, np.ones(600, bool), np.zeros(2))
+    known, types = rare_rows[hosts[rare_rows] == 0][:12], np.zeros(12, int)
+    found = RareTypes(known, types, np.array([0]), np.ones(1), counts[known], types)
+    everyone = Misfits(counts, np.arange(1500), np.ones(1500), hosts)
+    rows = with_recruits(found, everyone, model).rows
+    assert np.isin(rows, rare_rows).all() and np.isin(rare_rows, rows).mean() > 0.9
 
 
 def test_rare_cells_are_sorted_into_their_types_whatever_cluster_they_lay_in():

@@ -7,7 +7,7 @@ from scipy import sparse
 
 from daskclust.analyses.atlas import settings as constants
 from daskclust.analyses.atlas.dividing import NodeSettings, piece_count
-from daskclust.analyses.atlas.drawing import draw_and_refit
+from daskclust.analyses.atlas.drawing import Fitted, draw_and_refit
 from daskclust.analyses.atlas.growing import Cluster, Lineage, grow
 from daskclust.analyses.atlas.misfits import MisfitModel, Misfits, fit_misfits
 from daskclust.analyses.atlas.rare_search import RareSearch, search_clusters
@@ -122,36 +122,65 @@ def _by_first_lot(batches: np.ndarray, sampled: np.ndarray) -> np.ndarray:
     return np.argsort(np.argsort(firsts, kind="stable")).astype(batches.dtype)[batches]
 
 
+@dataclass(frozen=True)
+class _Input:
+    """What is clustered: the counts, or else the user's embedding."""
+
+    surveyed: Survey
+    blocks: Blocks
+    sample: Sample
+    cells: Kept  # the sample's, on the workers
+    batches: np.ndarray | None  # of the kept cells
+
+    @classmethod
+    def of(
+        cls, run: Run, surveyed: Survey, batches: np.ndarray | None, rep: Stacked | None
+    ) -> _Input:
+        blocks, sample = surveyed.blocks, surveyed.sample
+        if rep is not None and rep is not surveyed.matrix:
+            blocks = blocks_of(rep, blocks.spans, run.scheduler)
+            sample = take_sample(run, "the embedding", blocks, sample.rows, sample.lots)
+        if batches is not None:
+            batches = _by_first_lot(batches, batches[surveyed.ranks_of(sample.rows)[sample.by_lot]])
+        cells = run.keep("Gathering the sample", Sample.load, sample)
+        return cls(surveyed, blocks, sample, cells, batches)
+
+    @property
+    def root(self) -> Lineage:
+        order, batches = self.sample.by_lot, None
+        if self.batches is not None:
+            batches = self.batches[self.surveyed.ranks_of(self.sample.rows)[order]]
+        return Lineage((), order, batches, None, None)
+
+    @property
+    def batches_by_row(self) -> np.ndarray | None:
+        if self.batches is None:
+            return None
+        by_row = np.zeros(self.surveyed.matrix.shape[0], self.batches.dtype)
+        by_row[self.surveyed.rows] = self.batches
+        return by_row
+
+
 def _walk_and_search(
-    run: Run,
-    surveyed: Survey,
-    blocks: Blocks,
-    batches: np.ndarray | None,
-    tree: LineageTree,
-    clusters: list[Cluster],
-    sampled_clusters: np.ndarray,
-    cells: Kept,
-    about: NodeSettings,
+    run: Run, given: _Input, fitted: Fitted, drawn: _Drawn, about: NodeSettings
 ) -> tuple[SpanTable, RareTypes]:
     """Every cell's leaf and place, and the rare types among those that fit worst."""
-    sample, misfit = surveyed.sample, None
+    surveyed, misfit = given.surveyed, None
+    sampled_clusters = drawn.clusters_of(given.sample.rows)
     if about.allowed is not None:
-        item = cells, sampled_clusters, len(clusters), about.allowed, len(surveyed)
+        item = given.cells, sampled_clusters, len(fitted.clusters), about.allowed, len(surveyed)
         misfit, sampled_misfits, scores = run.map("Profiling clusters", fit_misfits, [item])[0]
-    centres = [cluster.centres for cluster in clusters]
+    centres = [cluster.centres for cluster in fitted.clusters]
     tables = surveyed.table(run, "places"), surveyed.table(run, "misfits")
-    step = _WalkBlock(tree, centres, misfit, *tables)
-    sizes = run.reduce("Placing cells", step, with_sampled(surveyed, blocks.each(batches)))
+    step = _WalkBlock(fitted.tree, centres, misfit, *tables)
+    items = with_sampled(surveyed, given.blocks.each(given.batches))
+    sizes = run.reduce("Placing cells", step, items)
     if misfit is None:
         return step.places, RareTypes.none()
-    by_row = None
-    if batches is not None:
-        by_row = np.zeros(surveyed.matrix.shape[0], batches.dtype)
-        by_row[surveyed.rows] = batches
-    search = RareSearch(misfit, by_row, about, run.seed)
+    search = RareSearch(misfit, given.batches_by_row, about, run.seed)
     hosts = np.append(misfit.hosts, -1)[sampled_clusters]
     rare = search_clusters(
-        run, search, step.misfits, cells, sample, hosts, sampled_misfits, scores, sizes
+        run, search, step.misfits, given.cells, given.sample, hosts, sampled_misfits, scores, sizes
     )
     return step.places, rare
 
@@ -166,13 +195,31 @@ def _offsets(tree: LineageTree, rare: RareTypes, rng: np.random.Generator) -> np
     return np.vstack([offsets, offsets[rare.hosts] + steps])
 
 
-def _sampled_embedding(run: Run, surveyed: Survey, rep: Stacked | None) -> tuple[Blocks, Sample]:
-    """The blocks and the sample of what is clustered: the counts, or else the user's `rep`."""
-    blocks, sample = surveyed.blocks, surveyed.sample
-    if rep is None or rep is surveyed.matrix:
-        return blocks, sample
-    blocks = blocks_of(rep, blocks.spans, run.scheduler)
-    return blocks, take_sample(run, "the embedding", blocks, sample.rows, sample.lots)
+def _label_cells(
+    run: Run, surveyed: Survey, step: _LabelBlock, rare_rows: np.ndarray, rare_leaves: np.ndarray
+) -> LeafSums:
+    spans = surveyed.blocks.spans
+    moved = rows_by_span(spans, rare_rows)
+    leaves = np.split(rare_leaves, np.cumsum(list(map(len, moved)))[:-1])
+    items = [(*item, *own) for item, *own in zip(per_span(spans), moved, leaves)]
+    return run.reduce("Labelling cells", step, with_sampled(surveyed, items))
+
+
+def _describing_cells(
+    run: Run, given: _Input, fitted: Fitted, drawn: _Drawn, rare: RareTypes
+) -> list[Part]:
+    """The counts and leaves of cells that stand in where the first sample has too few."""
+    parts: list[Part] = []
+    if rare.counts is not None:
+        parts.append((rare.counts, len(drawn.owners) + rare.types_of_counts))
+    if given.sample is given.surveyed.sample:
+        return parts + [(counts, drawn.leaves_of(rows)) for counts, rows in fitted.describing]
+    # The lineages drew the user's embedding, and evidence needs their counts.
+    rows = np.sort(np.concatenate([given.sample.rows[:0], *(x for _, x in fitted.describing)]))
+    if len(rows):
+        counts = take_sample(run, "small clusters", given.surveyed.blocks, rows, rows)
+        parts.append((counts, drawn.leaves_of(rows)))
+    return parts
 
 
 def cluster_atlas(
@@ -185,65 +232,40 @@ def cluster_atlas(
     rep: Stacked | None = None,
 ) -> Leaves:
     """`batches` covers the kept cells. `allowed` genes are used, or else the user's `rep`."""
-    blocks, sample = _sampled_embedding(run, surveyed, rep)
-    cells = run.keep("Gathering the sample", Sample.load, sample)
-    order, own_batches = sample.by_lot, None
-    if batches is not None:
-        ranks = surveyed.ranks_of(sample.rows)[order]
-        batches = _by_first_lot(batches, batches[ranks])
-        own_batches = batches[ranks]
-    wanted_leaves = max(piece_count(len(sample)), constants.LEAVES_PER_ASKED * (k or 0))
+    given = _Input.of(run, surveyed, batches, rep)
+    wanted_leaves = max(piece_count(len(given.sample)), constants.LEAVES_PER_ASKED * (k or 0))
     about = NodeSettings(
         settings.genes,
         settings.projections,
         allowed if rep is None else None,
-        wanted_leaves / len(sample),
+        wanted_leaves / len(given.sample),
     )
-    root = Lineage((), order, own_batches, None, None)
-    branch = grow(run.map, cells, sample.rows, root, about, run.seed)
-    fitted = draw_and_refit(run, surveyed, blocks, batches, branch, about)
-    tree, clusters = fitted.tree, fitted.clusters
-    drawn = _Drawn(clusters)
-    places, rare = _walk_and_search(
-        run, surveyed, blocks, batches, tree, clusters, drawn.clusters_of(sample.rows), cells, about
-    )
+    branch = grow(run.map, given.cells, given.sample.rows, given.root, about, run.seed)
+    fitted = draw_and_refit(run, surveyed, given.blocks, given.batches, branch, about)
+    tree, drawn = fitted.tree, _Drawn(fitted.clusters)
+    places, rare = _walk_and_search(run, given, fitted, drawn, about)
 
-    first_rare = len(drawn.owners)
-    owners = np.r_[drawn.owners, len(clusters) + np.arange(len(rare.hosts))]
-    shares = sparse.block_diag([companion_shares(clusters), np.diag(rare.stability)], "coo")
+    owners = np.r_[drawn.owners, len(fitted.clusters) + np.arange(len(rare.hosts))]
+    shares = sparse.block_diag([companion_shares(fitted.clusters), np.diag(rare.stability)], "coo")
     is_own = owners[shares.row] == owners[shares.col]
     stability = np.bincount(shares.row, shares.data * is_own, len(owners))
     offsets = _offsets(tree, rare, run.stream("layout of lineages"))[owners]
     labels = surveyed.table(run, "leaves")
-    moved = rows_by_span(blocks.spans, rare.rows)
-    rare_leaves = np.split(first_rare + rare.types, np.cumsum(list(map(len, moved)))[:-1])
-    items = [(*item, *own) for item, *own in zip(per_span(blocks.spans), moved, rare_leaves)]
     step = _LabelBlock(places, labels, stability, offsets)
-    sums = run.reduce("Labelling cells", step, with_sampled(surveyed, items))
+    sums = _label_cells(run, surveyed, step, rare.rows, len(drawn.owners) + rare.types)
 
     leaves = labels.column("leaves", -1, np.int32)
     own_places = places.column("places", 0, np.float32, tree.width)
-    extra: list[Part] = []
-    if rare.counts is not None:
-        extra.append((rare.counts, first_rare + rare.types_of_counts))
-    genes = np.empty(0, int)
-    if rep is None:
-        extra += [(counts, drawn.leaves_of(rows)) for counts, rows in fitted.describing]
-        genes = fitted.genes
-    elif rep is not surveyed.matrix and fitted.describing:
-        # The lineages drew their embedding, and evidence needs their counts.
-        rows = np.sort(np.concatenate([rows for _, rows in fitted.describing]))
-        counts = take_sample(run, "small clusters", surveyed.blocks, rows, rows)
-        extra += [(counts, drawn.leaves_of(rows))] if len(rows) else []
+    has_no_counts = rep is surveyed.matrix
     return Leaves(
         leaves,
         labels.column("support", np.nan, np.float32),
         Derived(_Offsets(offsets), (own_places, leaves), (tree.width + offsets.shape[1],)),
         sums,
         owners,
-        genes,
+        fitted.genes if rep is None else np.empty(0, int),
         lineages=tree.lineages()[np.r_[drawn.owners, rare.hosts]],
         companion_shares=shares.tocsr(),
-        extra=extra,
-        cells=cells if sample is surveyed.sample else None,
+        extra=[] if has_no_counts else _describing_cells(run, given, fitted, drawn, rare),
+        cells=given.cells if given.sample is surveyed.sample else None,
     )

@@ -14,6 +14,8 @@ class AtlasSettings:
 
 # Lineages draw more cells if the median cluster has fewer than this in the first sample.
 ENOUGH_CELLS = 200
+# They also do if it gives more clusters than this, since some of so many types are small or close.
+FEW_CLUSTERS = 50
 # A lineage then draws this many for each type that it seems to hold. More find closer types.
 DRAWN_CELLS = 2000
 # An input with under this many times the cells of the first sample is not worth another read.

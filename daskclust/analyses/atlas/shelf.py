@@ -13,11 +13,14 @@ Path = tuple[int, ...]
 HELD_BYTES = 250_000_000
 
 
+def _bytes_of(branch: dict[Path, Embedding]) -> int:
+    return sum(embedding.nbytes for embedding in branch.values())
+
+
 @dataclass(frozen=True)
 class Shelf:
     branches: dict[Path, Stored]  # by the path of each one's top
     _held: dict[Path, dict[Path, Embedding]] = field(default_factory=dict, compare=False)
-    _bytes: dict[Path, int] = field(default_factory=dict, compare=False)
     _lock: threading.Lock = field(default_factory=threading.Lock, compare=False)
 
     def __reduce__(self) -> tuple[object, ...]:
@@ -28,13 +31,11 @@ class Shelf:
         with self._lock:
             if top not in self._held:
                 branch = self.branches[top].load()
-                self._make_room(sum(own.nbytes for own in branch.values()), top)
+                self._make_room(_bytes_of(branch))
                 self._held[top] = branch
             return self._held[top][path]
 
-    def _make_room(self, needed: int, top: Path) -> None:
+    def _make_room(self, needed: int) -> None:
         """Each block visits the branches in one order, so to drop the oldest would be worst."""
-        while self._held and needed + sum(self._bytes.values()) > HELD_BYTES:
-            gone = random.choice(list(self._held))
-            del self._held[gone], self._bytes[gone]
-        self._bytes[top] = needed
+        while self._held and needed + sum(map(_bytes_of, self._held.values())) > HELD_BYTES:
+            del self._held[random.choice(list(self._held))]

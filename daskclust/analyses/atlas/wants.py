@@ -53,8 +53,8 @@ class Plan:
         sizes = list(map(len, self._rows[()]))
         self._usual_size = np.mean(sizes)
         self.top, self.wants = branch, list[Want]()
-        is_short = np.median(sizes) < settings.ENOUGH_CELLS and stands_for >= settings.LEAST_GAIN
-        if is_short and branch.nodes[()].of_lineages:
+        is_short = np.median(sizes) < settings.ENOUGH_CELLS or len(sizes) > settings.FEW_CLUSTERS
+        if is_short and stands_for >= settings.LEAST_GAIN and branch.nodes[()].of_lineages:
             self.top = Branch({}, {})
             self._descend((), ())
 
