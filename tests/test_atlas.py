@@ -136,6 +136,16 @@ def test_lineages_draw_the_cells_that_their_types_need(monkeypatch, options):
     assert result.summary()["supported"].mean() > 0.9
 
 
+def test_only_an_atlas_of_many_types_is_read_again(monkeypatch):
+    monkeypatch.setattr("daskclust.analyses.sample.MOST_CELLS", 1500)
+    monkeypatch.setattr("daskclust.analyses.atlas.settings.ENOUGH_CELLS", 0)
+    atlas, _ = tissues_together(500)
+    for few, is_read_again in (50, False), (20, True):
+        monkeypatch.setattr("daskclust.analyses.atlas.settings.FEW_CLUSTERS", few)
+        sampled = dc.cluster(atlas).evidence.sampled.sum()
+        assert (sampled > 1700) == is_read_again
+
+
 @pytest.mark.parametrize(("sampled", "batch"), [(50_000, None), (1000, None), (1000, "donor")])
 def test_the_order_of_the_rows_has_no_say(monkeypatch, sampled, batch):
     monkeypatch.setattr("daskclust.analyses.sample.MOST_CELLS", sampled)

@@ -15,8 +15,6 @@ from daskclust.maths.profiles import SHARE, Profiles
 from daskclust.maths.rows import members_by_group, unit_rows
 from daskclust.maths.selection import informative_genes
 
-MOST_COMPARED = 400  # cells
-
 
 def find_candidates(
     rows: np.ndarray, misfit: np.ndarray, projections: int, rng: np.random.Generator
@@ -101,7 +99,7 @@ def find_rare_types(
         fewest = settings.SHARE_OF_MISFITS * landscape.weights[members].sum()
         if len(own) < max(settings.FEWEST_RARE_CELLS, fewest):
             continue
-        some = own[:MOST_COMPARED]
+        some = own[: settings.MOST_COMPARED]
         if len(rest) < settings.FEWEST_ORDINARY or not has_markers(some, rest):
             continue
         distinct = some[_are_originals(misfits[some])]

@@ -18,8 +18,6 @@ from daskclust.maths.compact import CompactRows
 from daskclust.maths.quality import measure_cells
 from daskclust.maths.rows import members_by_label
 
-ORDINARY_CELLS = 1000  # at least, beside a cluster's misfits
-
 
 @dataclass(frozen=True)
 class RareSearch:
@@ -44,7 +42,7 @@ class RareSearch:
         distinct = own[firsts]
 
         def search() -> np.ndarray:
-            chosen = rng.permutation(len(ordinary))[: max(len(distinct), ORDINARY_CELLS)]
+            chosen = rng.permutation(len(ordinary))[: max(len(distinct), settings.ORDINARY_CELLS)]
             rows = np.r_[misfits.rows[distinct], ordinary_rows[chosen]]
             return find_rare_types(
                 misfits.counts[distinct],

@@ -17,7 +17,9 @@ ENOUGH_CELLS = 200
 # They also do if it gives more clusters than this, since some of so many types are small or close.
 FEW_CLUSTERS = 50
 # A lineage then draws this many for each type that it seems to hold. More find closer types.
-DRAWN_CELLS = 2000
+DRAWN_CELLS = 1000
+# Clusters of under ENOUGH_CELLS are taken to hold this many types each.
+HIDDEN_TYPES = 2
 # An input with under this many times the cells of the first sample is not worth another read.
 LEAST_GAIN = 2
 
@@ -138,7 +140,10 @@ RARE_BLOCK_CELLS = 128
 RARE_GENES = 2000
 RARE_COMPONENTS = 20
 MOST_CANDIDATES = 30
-# A candidate is compared with at least this many ordinary cells of its cluster.
+# As many ordinary cells of their cluster are embedded with them, or this many if that is more.
+ORDINARY_CELLS = 1000
+# Up to so many cells of a candidate are compared with at least so many ordinary ones.
+MOST_COMPARED = 400
 FEWEST_ORDINARY = 15
 # On the way there, the density must fall below this share of the candidate's.
 RARE_VALLEY = 0.9

@@ -7,6 +7,12 @@ from daskclust.maths.jit import kernel
 from daskclust.maths.rows import shrunken_whitening
 
 GRID = 30  # points at which the density is taken
+BANDWIDTH = 0.5  # of its kernel, in standard deviations of the cells there
+# For speed, cells are binned, from behind the ordinary cells to well beyond the candidate.
+START = -2.0
+REACH = 3.0
+BINS = 150
+NARROWEST_BIN = 0.1
 MAD_TO_DEVIATION = 1.48
 
 
@@ -19,17 +25,17 @@ def _median(values: np.ndarray) -> float:
 @kernel
 def _density(along: np.ndarray, weights: np.ndarray, middle: float, spread: float) -> np.ndarray:
     """At even steps from the host to the candidate, by a kernel that widens to the latter's."""
-    end, density = max(middle, 0.0) + 3 * spread, np.zeros(GRID)
-    step = max(end / 150, 0.1)
-    binned = np.zeros(int((end + 2) / step) + 1)
+    end, density = max(middle, 0.0) + REACH * spread, np.zeros(GRID)
+    step = max((end - START) / BINS, NARROWEST_BIN)
+    binned = np.zeros(int((end - START) / step) + 1)
     for cell in range(len(along)):
-        if -2 < along[cell] < end:
-            binned[int((along[cell] + 2) / step)] += weights[cell]
+        if START < along[cell] < end:
+            binned[int((along[cell] - START) / step)] += weights[cell]
     for at in range(len(binned)):
         for point in range(GRID if binned[at] else 0):
             way = point / (GRID - 1)
-            width = 0.5 + 0.5 * (spread - 1) * way
-            gap = ((at + 0.5) * step - 2 - middle * way) / width
+            width = BANDWIDTH * (1 + (spread - 1) * way)
+            gap = (START + (at + 0.5) * step - middle * way) / width
             density[point] += binned[at] * np.exp(-0.5 * gap * gap) / width
     return density
 

@@ -53,8 +53,10 @@ class Plan:
         sizes = list(map(len, self._rows[()]))
         self._usual_size = np.mean(sizes)
         self.top, self.wants = branch, list[Want]()
-        is_short = np.median(sizes) < settings.ENOUGH_CELLS or len(sizes) > settings.FEW_CLUSTERS
-        if is_short and stands_for >= settings.LEAST_GAIN and branch.nodes[()].of_lineages:
+        is_short = np.median(sizes) < settings.ENOUGH_CELLS
+        self._per_cluster = settings.DRAWN_CELLS * (settings.HIDDEN_TYPES if is_short else 1)
+        needs_more = is_short or len(sizes) > settings.FEW_CLUSTERS
+        if needs_more and stands_for >= settings.LEAST_GAIN and branch.nodes[()].of_lineages:
             self.top = Branch({}, {})
             self._descend((), ())
 
@@ -63,8 +65,8 @@ class Plan:
 
     def _wanted(self, path: Path) -> float:
         # So few cells also leave types joined, so a large cluster counts as several.
-        types = max(len(self._rows[path]), self._sampled(path) / self._usual_size)
-        return min(settings.DRAWN_CELLS * types, self._sampled(path) * self._stands_for)
+        clusters = max(len(self._rows[path]), self._sampled(path) / self._usual_size)
+        return min(self._per_cluster * clusters, self._sampled(path) * self._stands_for)
 
     def _descend(self, old: Path, new: Path) -> None:
         """The node at `old` stays, at `new`, since packing numbers its children anew."""
