@@ -123,10 +123,13 @@ class Groups:
             has_genes = telling >= needed_genes(self.measured_genes)
             is_deep &= effects.max(axis=1) > settings.CLEAR_EFFECT
         apart = np.minimum(weighted / settings.DISTINCT, valley / ONE_POPULATION)
+        are_types = apart >= 1
         if self.batches is not None:
-            apart = np.where(self._follow_batches(first, second), _joined(apart), apart)
-        apart = np.where(is_deep, np.maximum(apart, 1), apart)
-        return np.where(has_genes, apart, _joined(apart))
+            are_types &= ~self._follow_batches(first, second)
+        are_types = has_genes & (are_types | is_deep)
+        # A small group is near any other by the gap alone, so its links choose between them.
+        order = apart / np.sqrt(crossing + settings.LEAST_CROSSING)
+        return np.where(are_types, 1 + order, _joined(order))
 
     def _follow_batches(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
         """Whether the batch all but gives away the group: then it is what correction left over."""
