@@ -19,7 +19,7 @@ FEW_CLUSTERS = 50
 # A lineage then draws this many for each type that it seems to hold. More find closer types.
 DRAWN_CELLS = 1000
 # Clusters of under ENOUGH_CELLS are taken to hold this many types each.
-HIDDEN_TYPES = 2
+HIDDEN_TYPES = 3
 # An input with under this many times the cells of the first sample is not worth another read.
 LEAST_GAIN = 2
 
