@@ -18,10 +18,10 @@ from measure import show
 
 from daskclust.analyses.atlas import settings
 
-# The constants that move the scores most. A CLEAR_EFFECT of 0 takes that condition away.
+# The constants that move the scores most.
 GRID = {
     "DISTINCT": [2.3, 2.6],
-    "CLEAR_EFFECT": [0, 0.55, 0.65],
+    "DEEP_VALLEY": [7.0, 9.0],
     "USUAL_GENES": [700, 1000],
 }
 

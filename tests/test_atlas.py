@@ -60,6 +60,13 @@ def test_the_mean_on_the_real_sets_holds():
     assert (np.mean(scores, axis=0) > [0.755, 0.815]).all()
 
 
+@pytest.mark.parametrize("name", ["tian_celseq2_3cl", "tian_dropseq_3cl"])
+def test_deep_cells_keep_their_types_when_genes_drop_out(name):
+    adata = labelled(name).copy()
+    adata.X.data[np.random.default_rng(0).random(adata.X.nnz) < 0.2] = 0
+    assert ari(dc.cluster(adata).labels, adata.obs["label"]) > 0.9
+
+
 def test_a_type_beyond_the_sample_is_found(monkeypatch):
     monkeypatch.setattr("daskclust.analyses.sample.MOST_CELLS", 500)
     adata = with_few_cells_of(dc.simulate(9000, genes=1000, types=3), ["type 2"], 25)

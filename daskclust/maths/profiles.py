@@ -133,6 +133,7 @@ class Profiles:
         return _effects(self.sums, self.sizes, _pairs(first, second))
 
     def markers(self, first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """For each pair, how many genes tell it apart, and the effect of each side's best."""
+        """For each pair, how many genes tell it apart, and the effect of the best on its weaker
+        side."""
         counts, best = _tally(self.sums, self.sizes, _pairs(first, second))
-        return counts, best.mean(axis=2)
+        return counts, best.mean(axis=2).min(axis=1)

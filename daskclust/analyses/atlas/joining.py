@@ -114,19 +114,17 @@ class Groups:
         cells = sizes.prod(axis=0) / sizes.sum(axis=0)  # near the smaller group's
         valley = self.moments.separation(first, second)
         weighted = self._weighted_gaps(first, second, cells, crossing)
-        is_deep = valley > settings.DEEP_VALLEY
         has_genes = np.ones(len(first), bool)
         if self.profiles is not None:  # a user's embedding has none
-            telling, effects = self.profiles.markers(first, second)
+            telling, markers = self.profiles.markers(first, second)
             detected = self.detected[[first, second]].sum(axis=0) / sizes.sum(axis=0)
-            weighted *= _weight_of_genes(effects.min(axis=1), detected, self.measured_genes)
+            weighted *= _weight_of_genes(markers, detected, self.measured_genes)
             has_genes = telling >= needed_genes(self.measured_genes)
-            is_deep &= effects.max(axis=1) > settings.CLEAR_EFFECT
         apart = np.minimum(weighted / settings.DISTINCT, valley / ONE_POPULATION)
         are_types = apart >= 1
         if self.batches is not None:
             are_types &= ~self._follow_batches(first, second)
-        are_types = has_genes & (are_types | is_deep)
+        are_types = has_genes & (are_types | (valley > settings.DEEP_VALLEY))
         # A small group is near any other by the gap alone, so its links choose between them.
         order = apart / np.sqrt(crossing + settings.LEAST_CROSSING)
         return np.where(are_types, 1 + order, _joined(order))

@@ -68,10 +68,8 @@ FEW_GROUPS = 8
 # A smaller group joins the nearest, however far that is.
 FEWEST_TYPE_CELLS = 4
 # Two types have genes that tell them apart (maths/profiles.py), and a wider gap than the halves of
-# one population have (maths/separation.py). Then so many standard deviations are enough, if one
-# side has markers of this effect.
+# one population have (maths/separation.py). Then so many standard deviations are enough.
 DEEP_VALLEY = 7.0
-CLEAR_EFFECT = 0.55
 # So is a gap this wide, in units of the lineage's spread and with the weights below.
 DISTINCT = 2.3
 # The groups' own width has this share in that unit.
