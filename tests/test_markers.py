@@ -133,3 +133,12 @@ def test_pseudobulk_sums_each_combination(atlas, atlas_path, clustered):
     assert list(zip(bulk.obs["cluster"], bulk.obs["donor"])) == list(grouped.size().index)
     np.testing.assert_array_equal(dense(bulk.X), grouped.sum())
     np.testing.assert_array_equal(bulk.obs["n_cells"], grouped.size())
+
+
+def test_a_table_too_long_for_every_gene_has_each_groups_best(atlas, monkeypatch):
+    whole = dc.markers(atlas, groupby="cell_type")
+    monkeypatch.setattr("daskclust.api.markers.MOST_ROWS", 2 * atlas.n_vars)
+    best = whole.groupby("cluster").head(100)
+    assert list(dc.markers(atlas, groupby="cell_type")["gene"]) == list(best["gene"])
+    one = dc.markers(atlas, groupby="cell_type", group="type 1")
+    assert list(one["q_value"]) == list(whole.query("cluster == 'type 1'")["q_value"])

@@ -18,6 +18,8 @@ from daskclust.outputs.kinds import MARKERS
 from daskclust.results.families import families_of
 
 SIBLINGS = "siblings"
+MOST_ROWS = 40_000_000  # of a table with every gene, which then takes 8 GB
+TOP_OF_MANY = 100
 
 
 def markers(
@@ -37,7 +39,8 @@ def markers(
         data: A path, URL or pattern, an AnnData, or a list of them.
         groupby: A key, several, a Result or a label for each cell. Cells without one are left out.
             By default it is the result's names, or else its clusters.
-        top: Keep only this many genes of each group.
+        top: Keep only this many genes of each group. By default that is all of them, or 100 if
+            the table would have over 40 million rows.
         rank_by: "specificity" (COSG; Dai 2022) puts first the genes that few other cells have,
             which name a type; "auroc", those that are most consistently higher.
         group: Give only these groups' markers.
@@ -58,7 +61,9 @@ def markers(
             raise InputError(f"Markers compare groups, but all cells are in {names[0]!r}.")
         wanted = np.arange(len(names)) if group is None else _numbers(group, names)
         comparisons = list(_comparisons(call, groupby, labels, wanted, versus))
-        call.begin(marker_needs(call, len(names), top))
+        top = top or _default_top(call, len(wanted))
+        compared = max((len(own) + bool(len(others)) for own, others in comparisons), default=0)
+        call.begin(marker_needs(call, compared, top, listed=len(wanted)))
         rows, codes = labelled_rows(call, labels.codes)
         tables = []
         for number, (own, others) in enumerate(comparisons):
@@ -70,23 +75,32 @@ def markers(
             found, statistics = compare_groups(
                 call, some, lookup[codes][taken], f"groups {number + 1}" if number else "groups"
             )
-            table = marker_table(
-                call.counts, np.append(names[own], "")[found], statistics, top, rank_by
-            )
-            table = (
-                table[table["cluster"].isin(names[wanted])]
-                if len(others) or group is not None
-                else table
-            )
+            present = np.append(names[own], "")[found]
+            listed = pd.Index(present).isin(names[wanted])
+            if not listed.any():  # the filters left none of their cells
+                continue
+            table = marker_table(call.counts, present, statistics, top, rank_by, only=listed)
             if versus is not None:
                 rivals = {names[n]: ", ".join(names[np.setdiff1d([*own, *others], n)]) for n in own}
                 table = table.assign(versus=table["cluster"].astype(object).map(rivals))
             tables.append(table)
+    if not tables:
+        raise InputError("No cell that passes the filters is in the groups that were asked for.")
     if len(tables) > 1 or versus is not None or group is not None:
         table = pd.concat([x.astype({"cluster": object}) for x in tables], ignore_index=True)
         table["cluster"] = pd.Categorical(table["cluster"], names).remove_unused_categories()
         tables = [table.sort_values("cluster", kind="stable", ignore_index=True)]
     return call.deliver_table(tables[0])
+
+
+def _default_top(call: Call, groups: int) -> int | None:
+    if groups * np.count_nonzero(call.counts.shared) <= MOST_ROWS:
+        return None
+    call.reporter.note(
+        f"The table has the best {TOP_OF_MANY} genes of each of the {groups:,} groups. For more, "
+        "give --top, or choose some with --group."
+    )
+    return TOP_OF_MANY
 
 
 def _numbers(given: Any, names: pd.Index) -> np.ndarray:

@@ -16,14 +16,19 @@ from daskclust.inputs.genes import gene_symbols
 from daskclust.maths.entropy import benjamini_hochberg
 from daskclust.results.keys import Rows
 
+BYTES_PER_ROW = 200
 _STATISTICS = ("auroc", "log2_fold_change", "fraction_in", "fraction_out", "p_value")
 
 
-def marker_needs(call: Call, groups: int, top: int | None, more: float = 0) -> Needs:
+def marker_needs(
+    call: Call, groups: int, top: int | None, more: float = 0, listed: int | None = None
+) -> Needs:
+    """Of comparing so many `groups`, of which the table has the `listed`, or else all."""
     matrix, genes = call.counts.matrix, len(call.counts.var)
     spans = len(call.rows) // span_cells(len(call.rows), matrix.genes_per_cell)
     driver, task = marker_bytes(groups, genes, spans)
-    return needs_of(matrix, driver + more + 200 * groups * min(top or genes, genes), task)
+    rows = (listed or groups) * min(top or genes, genes)
+    return needs_of(matrix, driver + more + BYTES_PER_ROW * rows, task)
 
 
 def compare_groups(
@@ -57,9 +62,12 @@ def marker_table(
     rank_by: str,
     places: bool = False,
     evidence: pd.DataFrame | None = None,
+    only: np.ndarray | None = None,
 ) -> pd.DataFrame:
     """The `top_genes` in a result's `evidence` come first, so that all its views name the same."""
     found, var = statistics.by_group, counts.var[counts.shared]
+    if only is not None and not only.all():
+        found, names = {name: values[only] for name, values in found.items()}, names[only]
     scores = found[rank_by]
     if evidence is not None and "top_genes" in evidence:
         scores = _with_first(scores, gene_symbols(var), evidence["top_genes"].reindex(names))
