@@ -178,7 +178,7 @@ def test_stability_is_each_cells_jaccard_index_with_its_type_in_other_draws():
     owners, leaves = rng.integers(3, size=200), rng.integers(2, size=200)
     redrawn = np.where(rng.random((4, 200)) < 0.7, owners, rng.integers(4, size=(4, 200)))
     clusters = [
-        Cluster(np.flatnonzero(own), leaves[own], np.zeros((2, 1)), redrawn[:, own], ())
+        Cluster(np.flatnonzero(own), leaves[own], np.zeros((2, 1)), redrawn[:, own], (), None)
         for own in owners == np.c_[:3]
     ]
     shares = companion_shares(clusters).toarray()

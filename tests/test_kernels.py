@@ -52,7 +52,7 @@ def test_products(counts, rng, dtype, width):
 @pytest.mark.parametrize("count", [5, 40, 100])
 def test_a_projection_selects_scales_and_multiplies_each_cell_alone(counts, rng, count):
     genes = np.sort(rng.choice(150, 120, replace=False))
-    projection, _, scores = principal_components([counts[:, genes]], count, True, rng)
+    projection, _, scores, _ = principal_components([counts[:, genes]], count, True, rng)
     own = counts[:, genes].toarray()
     roots = np.sqrt(own / own.sum(axis=1, keepdims=True).clip(1))
     expected = (roots - roots.mean(axis=0)) @ from_bfloat16(projection.weights)

@@ -12,7 +12,7 @@ from daskclust.analyses.survey import Survey
 from daskclust.engine.percell import Derived, PerCell, SpanTable
 from daskclust.engine.run import Run
 from daskclust.engine.spans import Span
-from daskclust.maths.evidence import Evidence
+from daskclust.maths.evidence import NO_MIXING, Evidence
 from daskclust.maths.hierarchy import Tree, nested_linkage
 from daskclust.maths.rows import group_sums, renumber
 
@@ -56,6 +56,8 @@ class Leaves:
     linkage: np.ndarray | None = None  # the method's own tree, if it has one
     # (leaf, leaf): the share of a cell's companions, if the method draws its cells again.
     companion_shares: sparse.csr_matrix | None = None
+    mixing: np.ndarray | None = None  # as in `Evidence`
+    were_compared: np.ndarray | None = None  # for each batch, whether it shares types with others
     cells: Any = None  # the sample's counts, if the workers hold them
     extra: list[Part] = field(default_factory=list)  # of leaves that the sample shows too little of
     obsm: dict[str, PerCell] = field(default_factory=dict)
@@ -136,5 +138,6 @@ def grow_tree(
         shares,
         np.array(pairs.coords, np.int32),
         pairs.data.astype(np.float32),
+        NO_MIXING if leaves.mixing is None or not leaves.mixing.size else leaves.mixing[kept],
     )
     return tree, evidence, Derived(_Lookup(numbers), (leaves.labels,), dtype=numbers.dtype)

@@ -16,6 +16,8 @@ from daskclust.inputs.genes import gene_ids, genes_matching
 from daskclust.results.levels import check_level
 from daskclust.results.result import Result
 
+MOST_STRENGTH = 10
+
 
 def cluster(
     data: Any,
@@ -24,6 +26,7 @@ def cluster(
     k: int | None = None,
     resolution: float = 1.0,
     batch: Any = None,
+    batch_strength: float | None = None,
     use_rep: str | None = None,
     exclude_genes: Any = None,
     output: Path | None = None,
@@ -49,8 +52,10 @@ def cluster(
         method: "atlas" is the most accurate; "sharp" and "scec" are the two papers' methods.
         k: Exactly this many clusters. By default the data decide.
         resolution: Multiplies the number of clusters that the data suggest.
-        batch: The obs column, or a list of them, whose effect is removed (atlas). A Result that
-            is given as `data` brings its own.
+        batch: The obs column whose effect is removed (atlas), or a list of them, each with an
+            effect of its own. A Result that is given as `data` brings its own.
+        batch_strength: Below 1, only that share of the effect is removed. Above 1, batches are
+            moved further and on less evidence, at more risk to types that only some of them have.
         use_rep: Cluster this obsm entry in place of the counts (atlas).
         exclude_genes: Keep these out of the clustering: names, patterns such as "MT-*", or files
             with one a line. They still count towards a cell's total, and can be markers.
@@ -87,17 +92,27 @@ def cluster(
         "genes": genes, "projections": projections, "dimensions": dimensions,
         "block_size": block_size, "min_clusters": min_clusters, "max_clusters": max_clusters,
         "cpm": cpm, "log": log, "impute": impute or None, "threshold": threshold,
-        "starts": starts, "greedy": greedy or None,
+        "starts": starts, "greedy": greedy or None, "batch_strength": batch_strength,
     }  # fmt: skip
     settings = _method_settings(method, tuning, batch=batch, use_rep=use_rep, weights=weights)
     exclude_genes = patterns_of(exclude_genes)
     with Call(data, options, output, arguments=locals()) as call:
         if batch is None and method == "atlas":
             batch = inherited_batch(call)
+        _check_strength(batch_strength, batch)
         request = Request(method, settings, k, resolution, batch, use_rep)
         if use_rep is None or call.has_counts:
             request = _with_genes(call, request, exclude_genes, weights)
         return deliver(call, find_clusters(call, request))
+
+
+def _check_strength(strength: float | None, batch: Any) -> None:
+    if strength is None:
+        return
+    if batch is None:
+        raise InputError("--batch-strength needs --batch, to say which the batches are.")
+    if not 0 < strength <= MOST_STRENGTH:
+        raise InputError(f"--batch-strength must be above 0 and at most {MOST_STRENGTH}.")
 
 
 def _method_settings(method: str, tuning: dict[str, Any], **others: Any) -> Any:

@@ -117,6 +117,13 @@ def _whole_atlas(call: Call) -> Result:
     return atlas
 
 
+def _own_batches(call: Call, atlas: Result) -> Any:
+    """The numbers that the result kept, unless it had several keys, which those do not tell."""
+    keys = atlas.record.batch
+    has_several = len(keys) > 1 and all(key in call.keys.columns for key in keys)
+    return BATCHES if BATCHES in atlas.columns and not has_several else keys or None
+
+
 def _own_request(call: Call, atlas: Result, k: int | None, resolution: float, now: int) -> Request:
     parameters, record = atlas.uns["parameters"], atlas.record
     kind = METHODS[parameters["method"]]
@@ -132,7 +139,7 @@ def _own_request(call: Call, atlas: Result, k: int | None, resolution: float, no
         settings,
         k,
         resolution,
-        BATCHES if BATCHES in atlas.columns else record.batch or None,
+        _own_batches(call, atlas),
         parameters.get("use_rep"),
         excluded,
         weights=record.weights,

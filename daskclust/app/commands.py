@@ -67,6 +67,9 @@ def qc(data: tuple[str, ...], **options: Any) -> None:
     help="atlas: remove this obs column's effect; may be repeated.",
 )
 @click.option(
+    "--batch-strength", type=float, help="atlas: under 1 corrects less, and over 1 more (1)."
+)
+@click.option(
     "--use-rep", metavar="OBSM_KEY", help="atlas: cluster this embedding, not the counts."
 )
 @click.option("--genes", type=int, help="atlas, scec: how many genes to use (3000, 500).")

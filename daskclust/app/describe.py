@@ -46,9 +46,11 @@ def short_table(result: Result) -> pd.DataFrame | None:
         table["flag"] = table["supported"].map(
             {True: "", False: "unsupported: no genes set it apart"}
         )
-    return table[[name for name in ("cells", "top_genes", "flag") if name in table]].rename_axis(
-        "cluster"
-    )
+    if "mixing_after" in table:
+        pairs = zip(table["mixing_before"], table["mixing_after"])
+        table["batches mix"] = [f"{a:.2f} to {b:.2f}" if pd.notna(b) else "" for a, b in pairs]
+    shown = [name for name in ("cells", "batches mix", "top_genes", "flag") if name in table]
+    return table[shown].rename_axis("cluster")
 
 
 def _step_lines(number: int, step: Step) -> list[str]:

@@ -142,6 +142,10 @@ def _cluster(step: Step) -> Iterator[str]:
             f"The effect of {_listed(settings['batch'])} was removed from the embedding, after "
             "Korsunsky 2019."
         )
+        if strength := settings.get("batch_strength"):
+            yield f"The strength of that correction was {strength:g}."
+        if alone := step.outcome.get("batches_left_alone"):
+            yield f"Of the batches, {alone:,} shared too few types with others to be corrected."
     if level := _level(step):
         yield f"The number of clusters was set by {level}."
 

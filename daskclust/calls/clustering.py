@@ -14,8 +14,9 @@ from daskclust.analyses.scec.clustering import ScecSettings, cluster_scec
 from daskclust.analyses.scec.imputation import check_imputable
 from daskclust.analyses.sharp.passes import SharpSettings, cluster_sharp
 from daskclust.analyses.survey import Filter, Survey, SurveySettings, heterogeneity_of, survey
+from daskclust.calls.batches import GivenBatches
 from daskclust.calls.call import Call
-from daskclust.calls.measuring import group_numbers, measure
+from daskclust.calls.measuring import measure
 from daskclust.calls.outcome import gene_table, lasting_keys, make_result, spread
 from daskclust.engine.digests import digest
 from daskclust.engine.location import Location
@@ -58,9 +59,10 @@ def find_clusters(call: Call, request: Request, also_reads: list[Location] | Non
         call.counts.require_counts("--method scec")
         if settings.impute:
             check_imputable(len(call.rows))
-    batches = None
-    if request.batch is not None:  # by appearance, so that the categories' order has no say
-        batches = pd.factorize(group_numbers(call, request.batch, "batch"))[0].astype(np.int16)
+    given, batches = None, None
+    if request.batch is not None:
+        given = GivenBatches.of(call, request.batch, settings.batch_strength)
+        batches = given.numbers
     allowed = _allowed_genes(call, request) if has_counts else None
     matrix = rep if rep and not has_counts else call.counts.matrix
     run = call.begin(cluster_needs(matrix, settings, len(call.rows), k, batches), also_reads)
@@ -76,8 +78,8 @@ def find_clusters(call: Call, request: Request, also_reads: list[Location] | Non
         if call.counts.are_counts:
             heterogeneity = heterogeneity_of(run, surveyed, surveyed.shrinkage)
     _check_count(k, len(surveyed.sample), "distinct ")
-    leaves = _find_leaves(call, request, surveyed, heterogeneity, allowed, batches, rep)
-    return _as_result(call, request, surveyed, leaves, heterogeneity, batches)
+    leaves = _find_leaves(call, request, surveyed, heterogeneity, allowed, given, rep)
+    return _as_result(call, request, surveyed, leaves, heterogeneity, given)
 
 
 def _check_count(k: int | None, cells: int, kind: str = "") -> None:
@@ -111,7 +113,7 @@ def _find_leaves(
     surveyed: Survey,
     heterogeneity: np.ndarray,
     allowed: Any,
-    batches: np.ndarray | None,
+    batches: GivenBatches | None,
     rep: Stacked | None,
 ) -> Leaves:
     run, settings, k = call.run, request.settings, request.k
@@ -126,8 +128,9 @@ def _find_leaves(
         weights = np.array([request.weights.get(gene, 1.0) for gene in gene_ids(call.counts.var)])
         scores = np.where(allowed, heterogeneity, np.nan)
         return cluster_scec(run, surveyed, scores, settings, k, weights)
-    own = None if batches is None or not np.ptp(surveyed.kept(batches)) else surveyed.kept(batches)
-    return cluster_atlas(run, surveyed, settings, k, own, allowed, rep)
+    if batches is None or not np.ptp(kept := surveyed.kept(batches.numbers)):
+        return cluster_atlas(run, surveyed, settings, k, None, allowed, rep)
+    return cluster_atlas(run, surveyed, settings, k, kept, allowed, rep, batches.design)
 
 
 def _as_result(
@@ -136,7 +139,7 @@ def _as_result(
     surveyed: Survey,
     leaves: Leaves,
     heterogeneity: np.ndarray,
-    batches: np.ndarray | None,
+    batches: GivenBatches | None,
 ) -> Result:
     names, var = None, pd.DataFrame({"heterogeneity": np.empty(0), "selected": np.empty(0, bool)})
     if call.has_counts:
@@ -147,10 +150,13 @@ def _as_result(
     count = tree.count_for(request.k, 1.0 if request.method == "scec" else request.resolution)
 
     columns: dict[str, PerCell] = {"cluster_leaf": labels, "cluster_support": leaves.support}
-    batch = []
+    batch, left_alone = [], 0
     if batches is not None:
-        columns[BATCHES] = Held(spread(batches, call.rows, len(call.cells), -1))
+        columns[BATCHES] = Held(spread(batches.numbers, call.rows, len(call.cells), -1))
         batch = lasting_keys(call, request.batch) or [BATCHES]
+        if leaves.were_compared is not None:
+            kept = surveyed.kept(batches.numbers)
+            left_alone = batches.note_those_left_alone(call, kept, leaves.were_compared)
     settings = {
         "method": request.method,
         "k": request.k,
@@ -168,7 +174,7 @@ def _as_result(
     result = make_result(
         call,
         surveyed,
-        Step.of("cluster", settings, clusters=count, **genes),
+        Step.of("cluster", settings, clusters=count, batches_left_alone=left_alone, **genes),
         columns,
         var,
         {EMBEDDING: leaves.embedded, **leaves.obsm},

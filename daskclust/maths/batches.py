@@ -1,38 +1,70 @@
 """Batch correction in the manner of Harmony, fitted on a sample and applied cell by cell."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from daskclust.maths.batch_offsets import Offsets, families_of
 from daskclust.maths.kmeans import k_means
 from daskclust.maths.rows import (
     as_shares,
     group_means,
     group_sums,
     members_by_group,
+    renumber,
     softmax,
     unit_rows,
 )
 
+# A cell is shared out among soft states of about so many cells, and at most so many states.
+CELLS_PER_STATE = 30
+MOST_STATES = 50
+# Its share falls by a factor of e for this much squared distance on the sphere.
 SOFTNESS = 0.1
-DIVERSITY = 2.0
-RIDGE = 3.0
+# The power of the penalty on a batch that has more than its share of a state (Harmony's theta).
+DIVERSITY = 3.0
+# That penalty levels off below this part of a batch's due share.
 SLACK = 0.05
 ROUNDS = 8
 BALANCING_STEPS = 4
-CELLS_PER_CLUSTER = 30
-SURE_BATCH = 10  # cells, at which a batch has half its say in keeping clusters diverse
+SURE_BATCH = 10  # cells, at which a batch has half its say in keeping states diverse
 SURE_EFFECT = 5  # standard errors
+MOST_DOUBT = 1e3  # cells
+UNSEEN_CELLS = 0.3
+
+
+@dataclass(frozen=True)
+class Design:
+    """What the user said of the batches."""
+
+    levels: np.ndarray  # (batch, key): a batch is a combination of one level of each key
+    # Below 1, only this share of each offset is removed. Above 1, less evidence is asked for.
+    strength: float = 1.0
+
+
+@dataclass(frozen=True)
+class Batches:
+    """Of some cells, with what is known of them from further up the tree."""
+
+    numbers: np.ndarray  # of each cell's batch
+    design: Design
+    reach: np.ndarray  # for each batch, the squared distance that it may be moved by
+    alike: np.ndarray | None = None  # groups of cells that lay together there
+
+    def __getitem__(self, cells: np.ndarray) -> Batches:
+        alike = None if self.alike is None else self.alike[cells]
+        return replace(self, numbers=self.numbers[cells], alike=alike)
 
 
 @dataclass(frozen=True)
 class Correction:
-    """Soft clusters of cell states, and how far each batch lies off each of them."""
+    """Soft states of the cells, and how far each batch lies off each of them."""
 
     batches: np.ndarray
-    centres: np.ndarray  # cluster, direction
-    offsets: np.ndarray  # batch, cluster, direction
-    log_shares: np.ndarray  # batch, cluster
+    centres: np.ndarray  # (state, component)
+    offsets: np.ndarray  # (batch, state, component)
+    log_shares: np.ndarray  # (batch, state)
+    share_removed: float
 
     def __call__(self, scores: np.ndarray, batches: np.ndarray) -> np.ndarray:
         corrected = scores.copy()
@@ -41,51 +73,29 @@ class Correction:
             if at < len(self.batches) and self.batches[at] == batch:
                 centres = unit_rows(self.centres + self.offsets[at])
                 logits = unit_rows(scores[rows]) @ centres.T * np.float32(2 / SOFTNESS)
-                corrected[rows] -= softmax(logits + self.log_shares[at]) @ self.offsets[at]
+                shares = softmax(logits + self.log_shares[at]) * np.float32(self.share_removed)
+                corrected[rows] -= shares @ self.offsets[at]
         return corrected
 
 
-def _balanced_memberships(
-    rows: np.ndarray, centres: np.ndarray, members: list[np.ndarray], batch_of: np.ndarray
-) -> np.ndarray:
-    """Soft clusters, with a penalty on a batch that has more than its share of one."""
-    closeness = softmax(rows @ centres.T * np.float32(2 / SOFTNESS))
-    shares = np.bincount(batch_of)[:, None] / len(rows)
-    slack = np.minimum(SLACK * shares * len(rows) / len(centres), 1)  # small batches count too
-    strength = DIVERSITY * shares / (shares + SURE_BATCH / len(rows))
-    memberships, penalty = closeness, np.zeros((len(members), len(centres)), np.float32)
+def _closeness(rows: np.ndarray, centres: np.ndarray) -> np.ndarray:
+    return softmax(rows @ centres.T * np.float32(2 / SOFTNESS))
+
+
+def _balanced(closeness: np.ndarray, batch_of: np.ndarray) -> np.ndarray:
+    """Each cell's shares of the states, with a penalty on a batch that has too much of one."""
+    cells, states = closeness.shape
+    due = np.bincount(batch_of)[:, None] / cells
+    slack = np.minimum(SLACK * due * cells / states, 1)  # small batches count too
+    power = DIVERSITY * due / (due + SURE_BATCH / cells)
+    shares, penalty = closeness, np.zeros((len(due), states), np.float32)
     for _ in range(BALANCING_STEPS):
-        observed = group_sums(memberships, batch_of, len(members))
-        expected = shares * observed.sum(axis=0)
-        wanted = strength * np.log((expected + slack) / (observed + slack))
+        observed = group_sums(shares, batch_of, len(due))
+        expected = due * observed.sum(axis=0)
+        wanted = power * np.log((expected + slack) / (observed + slack))
         penalty += (wanted - penalty).astype(np.float32) / (1 + DIVERSITY)  # undamped, it swings
-        memberships = as_shares(closeness * np.exp(penalty)[batch_of])
-    return memberships
-
-
-def _offsets(
-    scores: np.ndarray,
-    memberships: np.ndarray,
-    members: list[np.ndarray],
-    doubt: np.ndarray,
-    overall: np.ndarray,
-) -> tuple[np.ndarray, ...]:
-    """Cluster centres, batch offsets, and batch sizes in each cluster.
-
-    Where a batch has few cells in a cluster, its offset leans on its offset over all clusters.
-    That is `overall`, which is updated in place: from zero, a cluster of one batch would absorb it.
-    """
-    sizes = np.array([memberships[rows].sum(axis=0) for rows in members])[:, :, None]
-    sums = np.array([memberships[rows].T @ scores[rows] for rows in members])
-    for _ in range(3):
-        trust = sizes / (sizes + RIDGE)
-        residuals = (sums - sizes * overall) / (sizes + RIDGE)
-        centres = residuals.sum(axis=0) / (trust.sum(axis=0) + 1e-9)
-        overall[:] = (sums - sizes * centres).sum(axis=1, keepdims=True) / (
-            sizes.sum(axis=1, keepdims=True) + doubt
-        )
-    offsets = overall + (sums - sizes * (centres + overall)) / (sizes + np.maximum(doubt, RIDGE))
-    return centres, offsets, sizes[:, :, 0]
+        shares = as_shares(closeness * np.exp(penalty)[batch_of])
+    return shares
 
 
 def _noise_to_effect(scores: np.ndarray, batch_of: np.ndarray) -> np.ndarray | None:
@@ -104,46 +114,69 @@ def _noise_to_effect(scores: np.ndarray, batch_of: np.ndarray) -> np.ndarray | N
     if np.cbrt(between / within).max() < 1 + SURE_EFFECT * error:
         return None
     typical = (cells - (sizes**2).sum() / cells) / (len(sizes) - 1)
-    return np.clip(within * typical / np.maximum(between - within, 1e-20), 0.02, 1e3).astype("f4")
+    return np.clip(within * typical / np.maximum(between - within, 1e-20), 0.02, MOST_DOUBT)
+
+
+def _one_hot(labels: np.ndarray) -> np.ndarray:
+    labels = renumber(labels)
+    return np.eye(labels.max() + 1, dtype=np.float32)[labels]
+
+
+def _corrected_rows(
+    scores: np.ndarray, shares: np.ndarray, offsets: np.ndarray, members: list[np.ndarray]
+) -> np.ndarray:
+    corrected = scores.copy()
+    for own, offset in zip(members, offsets):
+        corrected[own] -= shares[own] @ offset
+    return unit_rows(corrected)
 
 
 def fit_correction(
-    scores: np.ndarray,
-    batches: np.ndarray,
-    most_clusters: int,
-    rng: np.random.Generator,
-    alike: np.ndarray | None = None,
-) -> Correction | None:
-    """None if the batches differ by no more than chance. `alike` groups cells that an earlier
-    correction mixed: small batches alone have too little pull to be mixed again."""
-    present, batch_of = np.unique(batches, return_inverse=True)
-    if (doubt := _noise_to_effect(scores, batch_of)) is None:
-        return None
-    members = [rows for _, rows in members_by_group(batches)]
-    count = int(np.clip(len(scores) // CELLS_PER_CLUSTER, 1, most_clusters))
-    overall = np.zeros((len(members), 1, scores.shape[1]), np.float32)
+    scores: np.ndarray, lengths: np.ndarray, batches: Batches, rng: np.random.Generator
+) -> tuple[Correction | None, np.ndarray]:
+    """The correction, or None if no batch is to be moved; and each batch's reach from now on.
 
-    def corrected_by(memberships: np.ndarray) -> tuple[np.ndarray, ...]:
-        centres, offsets, sizes = _offsets(scores, memberships, members, doubt, overall)
-        corrected = scores.copy()
-        for own, offset in zip(members, offsets):
-            corrected[own] -= memberships[own] @ offset
-        return unit_rows(corrected), centres, offsets, sizes
-
-    rows = unit_rows(scores)
-    if alike is not None:
-        rows = corrected_by((alike[:, None] == np.unique(alike)).astype(np.float32))[0]
-    labels = k_means(rows, count, rng)
-    memberships = np.eye(labels.max() + 1, dtype=np.float32)[labels]
-    for _ in range(ROUNDS):
-        for _ in range(2):
-            centres = unit_rows(memberships.T @ rows)
-            memberships = _balanced_memberships(rows, centres, members, batch_of)
-        rows, centres, offsets, sizes = corrected_by(memberships)
-    expected = sizes.sum(axis=0) / sizes.sum()
-    return Correction(
-        present,
-        centres,
-        offsets.astype(np.float32),
-        np.log(sizes + RIDGE * len(expected) * expected * 0.1 + 1e-6),
+    `lengths` turn the scores into the units of that reach.
+    """
+    present, batch_of = np.unique(batches.numbers, return_inverse=True)
+    if len(present) < 2:
+        return None, batches.reach
+    members = [rows for _, rows in members_by_group(batch_of)]
+    doubt, strength = _noise_to_effect(scores, batch_of), batches.design.strength
+    fit = Offsets(
+        scores,
+        lengths,
+        batch_of,
+        members,
+        np.array(MOST_DOUBT) if doubt is None else doubt,
+        batches.reach[present],
+        batches.design.levels[present],
+        max(strength, 1),
     )
+    rows = unit_rows(scores)
+    if batches.alike is not None:  # batches that lie far apart have too little pull on each other
+        shares = _one_hot(batches.alike)
+        offsets = fit.refine(shares, np.arange(len(present)))[1]
+        rows = _corrected_rows(scores, shares, offsets, members)
+    count = int(np.clip(len(scores) // CELLS_PER_STATE, 1, MOST_STATES))
+    shares = _one_hot(k_means(rows, count, rng))
+    # Batches that do not differ here may do so further down, and one round shows their reach.
+    for _ in range(1 if doubt is None else ROUNDS):
+        for _ in range(2):
+            closeness = _closeness(rows, unit_rows(shares.T @ rows))
+            shares = _balanced(closeness, batch_of)
+        tally, offsets = fit.refine(shares, families_of(closeness, batch_of))
+        rows = _corrected_rows(scores, shares, offsets, members)
+
+    reach = batches.reach.copy()
+    reach[present] = fit.reach
+    if doubt is None or not (is_moved := offsets.any(axis=(1, 2))).any():
+        return None, reach
+    sizes = tally.sizes.sum(axis=0)
+    centres = (tally.sums - tally.sizes[:, :, None] * offsets).sum(axis=0)
+    centres /= sizes[:, None].clip(1e-9)
+    # A batch may have a few cells in any state that its sampled cells lack.
+    unseen = UNSEEN_CELLS * sizes / sizes.mean() + 1e-6
+    log_shares = np.log(tally.sizes + unseen, dtype=np.float32)
+    moved = offsets[is_moved], log_shares[is_moved]
+    return Correction(present[is_moved], centres.astype("f4"), *moved, min(strength, 1)), reach

@@ -1,18 +1,19 @@
 """An embedding fitted to some cells: their own genes, components and batch correction."""
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 
-from daskclust.maths.batches import Correction, fit_correction
+from daskclust.maths.batches import Batches, Correction, fit_correction
 from daskclust.maths.compact import CompactRows
 from daskclust.maths.pca import Projection, principal_components, signal_weights
 from daskclust.maths.rows import unit_rows
 
 CELLS_PER_COMPONENT = 4
 FEWEST_COMPONENTS = 10
-CORRECTION_CLUSTERS = 50
+LEAST_WEIGHT = 0.1  # of the highest; a component that was faded further is all but noise
 
 
 @dataclass(frozen=True)
@@ -52,26 +53,33 @@ class Embedding:
         return self.on_sphere(self.scores(cells, batches))
 
 
+class Fit(NamedTuple):
+    embedding: Embedding
+    scores: np.ndarray  # corrected
+    reach: np.ndarray | None = None  # as in `Batches`
+
+
 def fit_embedding(
     bands: list[sparse.csr_matrix],
     genes: np.ndarray,
     components: int,
-    batches: np.ndarray | None,
+    batches: Batches | None,
     rng: np.random.Generator,
     of_counts: bool = True,
-    alike: np.ndarray | None = None,
-) -> tuple[Embedding, np.ndarray]:
-    """The embedding of cells that have only these genes, and their corrected scores."""
+) -> Fit:
+    """Of cells that have only these genes."""
     cells = sum(band.shape[0] for band in bands)
     if of_counts:
         components = min(components, max(cells // CELLS_PER_COMPONENT, FEWEST_COMPONENTS))
-    projection, variances, scores = principal_components(bands, components, of_counts, rng)
+    projection, variances, scores, lengths = principal_components(bands, components, of_counts, rng)
     embedding = Embedding(genes, projection, lift=float(np.sqrt(variances.sum())) or 1.0)
     if of_counts:
         weights = signal_weights(variances, len(genes)).astype(np.float32)
         embedding, scores = Embedding(genes, projection.scaled(weights)), scores * weights
-    if batches is None or not (
-        correction := fit_correction(scores, batches, CORRECTION_CLUSTERS, rng, alike)
-    ):
-        return embedding, scores
-    return replace(embedding, correction=correction), correction(scores, batches)
+        lengths = lengths / np.maximum(weights, LEAST_WEIGHT * weights.max())
+    if batches is None:
+        return Fit(embedding, scores)
+    correction, reach = fit_correction(scores, lengths, batches, rng)
+    if correction is not None:
+        scores = correction(scores, batches.numbers)
+    return Fit(replace(embedding, correction=correction), scores, reach)

@@ -1,15 +1,19 @@
 """What speaks for a cluster: the genes that set it apart, and how often its cells stay together."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from daskclust.maths.profiles import FEWEST_CELLS, ROOT, SHARE, Profiles, needed_genes
-from daskclust.maths.rows import squared_distances
+from daskclust.maths.rows import group_sums, squared_distances
 
 LISTED_GENES = 5
 SHARING_PENALTY = 0.5  # COSG's mu; at 1, a marker that a few related types share falls too far
 SELDOM = 0.1  # of a group's cells; a gene in fewer does not name it, however specific
+
+# The share of a cell's neighbours that are of other batches, and the share that chance allows.
+BEFORE, AFTER, ALLOWED = range(MEASURES := 3)
+NO_MIXING = np.empty((0, MEASURES))
 
 
 def specificity(
@@ -69,6 +73,7 @@ class Evidence:
     shares: np.ndarray  # (leaf, gene): the root of their mean, which float16 holds as well
     pairs: np.ndarray  # (2, n) leaves whose cells were companions when they were drawn again
     companions: np.ndarray  # for each pair, the first's cells times the second's share of them
+    mixing: np.ndarray = field(default_factory=NO_MIXING.copy)  # (leaf, measure), with batches
 
     def with_shares(self, shares: np.ndarray) -> Evidence:
         """After each leaf has kept this share of its cells. Those with none go."""
@@ -82,6 +87,7 @@ class Evidence:
             shares=self.shares[kept],
             pairs=numbers[self.pairs[:, paired]],
             companions=companions[paired],
+            mixing=self.mixing[kept] if len(self.mixing) else self.mixing,
         )
 
     def followed_by(self, other: Evidence) -> Evidence:
@@ -94,6 +100,20 @@ class Evidence:
             shares=np.pad(self.shares, more),
             pairs=np.hstack([self.pairs, other.pairs + len(self.sampled)]),
             companions=np.r_[self.companions, other.companions],
+            mixing=np.vstack([self._mixing_or_zeros, other._mixing_or_zeros])
+            if len(self.mixing)
+            else self.mixing,
+        )
+
+    @property
+    def _mixing_or_zeros(self) -> np.ndarray:
+        return self.mixing if len(self.mixing) else np.zeros((len(self.sampled), MEASURES))
+
+    def mixing_of(self, level: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+        """(2, group): before and after, as shares of what is allowed; NaN for one batch."""
+        sums = group_sums(self.mixing * sizes[:, None], level, int(level.max()) + 1).T
+        return (sums[[BEFORE, AFTER]] / np.where(sums[ALLOWED] > 0, sums[ALLOWED], np.nan)).clip(
+            max=1
         )
 
     def profiles(self, level: np.ndarray) -> Profiles:

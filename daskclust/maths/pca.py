@@ -6,7 +6,7 @@ import.
 
 from collections.abc import Iterator, Sequence
 from dataclasses import InitVar, dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -72,6 +72,13 @@ class Projection:
         return Projection(rounded, self.mean, self.of_counts)
 
 
+class Components(NamedTuple):
+    projection: Projection
+    variances: np.ndarray
+    scores: np.ndarray
+    lengths: np.ndarray  # of a unit step along each, before the genes were scaled
+
+
 def _orthonormal(columns: np.ndarray) -> np.ndarray:
     """As QR, from the small Gram matrix; directions that rounding has swamped become zero."""
     wide = columns.astype(np.float64)
@@ -85,8 +92,8 @@ def principal_components(
     count: int,
     of_counts: bool,
     rng: np.random.Generator,
-) -> tuple[Projection, np.ndarray, np.ndarray]:
-    """The projection on up to `count` components, their variances, and the rows' scores.
+) -> Components:
+    """Up to `count` of them.
 
     Each gene is divided by the square root of its standard deviation: full scaling gives noisy
     rare genes too much say, and none gives rare types too little.
@@ -121,7 +128,8 @@ def principal_components(
     count = max(1, min(count, genes, cells - 1))
     variances, rotation = variances[::-1][:count].clip(0), rotation[:, ::-1][:, :count].astype("f4")
     projection = Projection(to_bfloat16(from_bfloat16(weights) @ rotation), mean, of_counts)
-    return projection, variances, scores @ rotation
+    axes = from_bfloat16(projection.weights) / np.where(scale > 0, scale, 1) ** 2
+    return Components(projection, variances, scores @ rotation, np.linalg.norm(axes, axis=0))
 
 
 def signal_weights(variances: np.ndarray, genes: int) -> np.ndarray:

@@ -135,4 +135,6 @@ def cluster_table(
         ]
         table["supported"] = contrasts.supported(evidence.measured_genes)
     table["stability"] = evidence.stability(level, tree.sizes)
+    if len(evidence.mixing):
+        table["mixing_before"], table["mixing_after"] = evidence.mixing_of(level, tree.sizes)
     return table

@@ -9,9 +9,12 @@ from scipy import sparse
 from daskclust.analyses.atlas import blocks, settings
 from daskclust.analyses.atlas.joining import Groups, lineages_of
 from daskclust.analyses.atlas.links import follow_neighbours, link_cells, links_between
+from daskclust.analyses.atlas.mixing import mixing_of
 from daskclust.analyses.atlas.node import Node, discriminant, prototypes
+from daskclust.maths.batches import Batches, Design
 from daskclust.maths.compact import CompactRows
 from daskclust.maths.embedding import Embedding, fit_embedding
+from daskclust.maths.evidence import MEASURES
 from daskclust.maths.kmeans import k_means
 from daskclust.maths.profiles import Profiles
 from daskclust.maths.rows import group_means, members_by_group, renumber
@@ -24,6 +27,7 @@ class NodeSettings:
     projections: int
     allowed: np.ndarray | None  # which genes may be used; None for the user's own embedding
     leaves_per_cell: float = 0  # in the sample
+    design: Design | None = None
 
 
 @dataclass(frozen=True)
@@ -31,6 +35,7 @@ class Embedded:
     embedding: Embedding
     scores: np.ndarray  # of the fitted cells
     projections: np.ndarray
+    reach: np.ndarray | None
 
     @property
     def rows(self) -> np.ndarray:
@@ -46,6 +51,7 @@ class Division:
     leaves: np.ndarray  # numbered within each child
     centres: list[np.ndarray]  # of each child's leaves
     redrawn: np.ndarray  # (draw, cell): the types that other draws of the cells give
+    mixing: np.ndarray  # as `mixing_of` gives it; it has no rows without batches
 
     @property
     def children(self) -> np.ndarray:
@@ -60,6 +66,7 @@ class NodeCells:
     batches: np.ndarray | None
     above: np.ndarray | None  # their pieces in the node above, if there are batches
     about: NodeSettings
+    reach: np.ndarray | None = None  # of each batch, as the nodes above have shown it
 
     @cached_property
     def fitted(self) -> np.ndarray:
@@ -75,6 +82,12 @@ class NodeCells:
     def batches_of(self, chosen: np.ndarray) -> np.ndarray | None:
         return None if self.batches is None else self.batches[chosen]
 
+    def _fitted_batches(self) -> Batches | None:
+        if self.batches is None or (design := self.about.design) is None:
+            return None
+        reach = np.zeros(len(design.levels)) if self.reach is None else self.reach
+        return Batches(self.batches, design, reach, self.above)[self.fitted]
+
     def embed(self, rng: np.random.Generator) -> Embedded:
         counts, allowed = self.counts[self.fitted], self.about.allowed
         batches = self.batches_of(self.fitted)
@@ -84,12 +97,11 @@ class NodeCells:
             genes = genes if len(genes) else np.flatnonzero(allowed)[:1]
             components = settings.COMPONENTS
         bands = [block for _, block in counts.bands(genes)]
-        above = None if self.above is None else self.above[self.fitted]
-        embedding, scores = fit_embedding(
-            bands, genes, components, batches, rng, allowed is not None, above
+        embedding, scores, reach = fit_embedding(
+            bands, genes, components, self._fitted_batches(), rng, allowed is not None
         )
         projections = blocks.draw_projections(self.about.projections, embedding.width, rng)
-        return Embedded(embedding, scores, projections)
+        return Embedded(embedding, scores, projections, reach)
 
 
 def _without_outliers(scores: np.ndarray) -> np.ndarray:
@@ -104,10 +116,9 @@ class _Joiner:
     """Joins any groups of a node's fitted cells into types."""
 
     def __init__(self, cells: NodeCells, embedded: Embedded) -> None:
-        self._cells, self._counts = cells, cells.counts[cells.fitted]
+        self._counts = cells.counts[cells.fitted]
         self.rows = embedded.rows
         self._graph = link_cells(self.rows)
-        self._batches = cells.batches_of(cells.fitted) if embedded.embedding.correction else None
         self._scores = embedded.scores
         self._bands: list[tuple[slice, sparse.csr_matrix]] = []
         if cells.about.allowed is None:
@@ -135,8 +146,6 @@ class _Joiner:
             self._profiles(groups),
             self._counts.genes,
             self._counts.lengths,
-            self._batches,
-            self._cells.above is not None,
         ).types()
         return types[groups], lineages_of(types, links)[types[groups]]
 
@@ -160,7 +169,7 @@ def _placed(cells: NodeCells, embedded: Embedded) -> np.ndarray:
 
 
 def _node_of(
-    embedding: Embedding, placed: np.ndarray, borders: tuple[np.ndarray, ...], of_lineages: bool
+    embedded: Embedded, placed: np.ndarray, borders: tuple[np.ndarray, ...], of_lineages: bool
 ) -> tuple[Node, np.ndarray]:
     """The node without the pieces that win no cell, and each cell's piece."""
     weights, intercepts, owners = borders
@@ -168,7 +177,8 @@ def _node_of(
     used = np.bincount(pieces, minlength=len(owners)) > 0
     owners, pieces = renumber(owners[used]), renumber(pieces)
     centres = group_means(placed, owners[pieces], owners.max() + 1)
-    return Node(embedding, weights[:, used], intercepts[used], owners, centres, of_lineages), pieces
+    borders = weights[:, used], intercepts[used], owners
+    return Node(embedded.embedding, *borders, centres, of_lineages, embedded.reach), pieces
 
 
 def find_leaves(
@@ -210,12 +220,15 @@ def divide(
         borders = discriminant(rows, types)
         for draw in redrawn:
             draw[:] = _redrawn_types(joiner, placed, rng)
-    node, pieces = _node_of(embedded.embedding, placed, borders, of_lineages)
+    node, pieces = _node_of(embedded, placed, borders, of_lineages)
     leaves, centres = np.empty(len(placed), np.int16), []
     for child, members in members_by_group(node.owners[pieces]):
         leaves[members], own = find_leaves(node.within(child, placed[members]), cells.about, rng)
         centres.append(own)
-    return Division(node, pieces.astype(np.int16), leaves, centres, redrawn)
+    mixing = np.zeros((0 if cells.batches is None else MEASURES, len(placed)), np.float16)
+    if cells.batches is not None and not of_lineages:
+        mixing = mixing_of(cells.counts, cells.batches, node, placed, node.owners[pieces])
+    return Division(node, pieces.astype(np.int16), leaves, centres, redrawn, mixing)
 
 
 def types_in_one_step(cells: NodeCells, rng: np.random.Generator) -> np.ndarray:

@@ -25,6 +25,7 @@ from daskclust.engine.spans import Span
 from daskclust.engine.workstore import Stored
 from daskclust.maths.compact import CompactRows
 from daskclust.maths.counts import only_columns
+from daskclust.maths.evidence import MEASURES
 from daskclust.maths.rows import members_by_group, members_by_label
 
 DESCRIBING_CELLS = 50  # of a cluster, for its genes; it brings them if the first sample has fewer
@@ -124,9 +125,10 @@ class _Refit:
         rng = stream(self.seed, "leaves", len(path), *path)
         leaves, centres = find_leaves(parent.within(path[-1], placed), about, rng)
         together = np.zeros((settings.REDRAWS, len(placed)), np.int8)
-        cluster = Cluster(sample.rows[order], leaves, centres, together, path)
+        mixing = np.zeros((0 if batches is None else MEASURES, len(placed)), np.float16)
+        cluster = Cluster(sample.rows[order], leaves, centres, together, path, mixing)
         above = None if batches is None else parent.pieces_of(placed)
-        return Lineage(path, order, batches, above, cluster)
+        return Lineage(path, order, batches, above, cluster, parent.reach)
 
 
 def _draw(

@@ -26,6 +26,7 @@ class Cluster:
     centres: np.ndarray  # of the leaves
     redrawn: np.ndarray  # (draw, cell), as in `Division`
     redrawn_in: Path  # the clusters that share this share the numbers in `redrawn`
+    mixing: np.ndarray  # (measure, cell), as in `Division`
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,7 @@ class Lineage:
     batches: np.ndarray | None
     above: np.ndarray | None  # as in `NodeCells`
     cluster: Cluster | None  # what they are if they do not divide; None for the root
+    reach: np.ndarray | None = None  # as in `NodeCells`
 
 
 @dataclass(frozen=True)
@@ -62,7 +64,8 @@ class _Embed:
         return self.cells_of(sample, lineage).embed(self.stream("embedding", lineage))
 
     def cells_of(self, sample: CompactRows, lineage: Lineage) -> NodeCells:
-        return NodeCells(sample[lineage.members], lineage.batches, lineage.above, self.about)
+        counts = sample[lineage.members]
+        return NodeCells(counts, lineage.batches, lineage.above, self.about, lineage.reach)
 
     def stream(self, purpose: str, lineage: Lineage) -> np.random.Generator:
         return stream(self.seed, purpose, len(lineage.path), *lineage.path)
@@ -122,11 +125,12 @@ def _children(lineage: Lineage, division: Division, rows: np.ndarray) -> list[Li
             division.centres[child],
             division.redrawn[:, at],
             path if division.node.of_lineages else lineage.path,
+            division.mixing[:, at],
         )
         batches, above = None, None
         if lineage.batches is not None:
             batches, above = lineage.batches[at], division.pieces[at]
-        children.append(Lineage(path, members, batches, above, cluster))
+        children.append(Lineage(path, members, batches, above, cluster, division.node.reach))
     return children
 
 
@@ -143,7 +147,7 @@ def grow(
         ):
             divides = division.children.max() > 0
             if not divides and lineage.cluster is not None:
-                cluster = replace(lineage.cluster, redrawn=division.redrawn)
+                cluster = replace(lineage.cluster, redrawn=division.redrawn, mixing=division.mixing)
                 branch.clusters[lineage.path] = cluster
                 continue
             branch.nodes[lineage.path] = division.node

@@ -62,16 +62,11 @@ class Groups:
         profiles: Profiles | None,
         measured_genes: int,
         detected: np.ndarray,
-        batches: np.ndarray | None,
-        is_one_lineage: bool,
     ) -> None:
-        self.is_one_lineage, self.measured_genes = is_one_lineage, measured_genes
+        self.measured_genes = measured_genes
         self.moments, self.links, self.profiles = Moments(scores, labels), links.copy(), profiles
         self.spread = np.sqrt(scores.var(axis=0, dtype=float).sum()) + 1e-30
-        self.detected, self.batches = np.bincount(labels, detected), None
-        if batches is not None:
-            self.batches = np.zeros((len(links), batches.max() + 1))
-            np.add.at(self.batches, (labels, batches), 1)
+        self.detected = np.bincount(labels, detected)
 
     def merge(self, kept: int, gone: int) -> None:
         self.moments.merge(kept, gone)
@@ -79,8 +74,6 @@ class Groups:
         self.detected[kept] += self.detected[gone]
         if self.profiles is not None:
             self.profiles.merge(kept, gone)
-        if self.batches is not None:
-            self.batches[kept] += self.batches[gone]
 
     def apartness(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
         """At least 1 for two types. Groups that do not touch are never joined directly."""
@@ -91,11 +84,6 @@ class Groups:
         touch |= crumb | (len(self.links) <= settings.FEW_GROUPS)
         crossing = links / np.sqrt(volumes[first] * volumes[second])
         apart[touch] = self._judge(first[touch], second[touch], crossing[touch])
-        if self.batches is not None and self.is_one_lineage:
-            # Within a lineage a batch may have too few cells to be corrected, however wide the gap.
-            both = self.batches[first] + self.batches[second]
-            is_thin = both.sum(axis=1) < settings.THIN_BATCH * np.count_nonzero(both, axis=1)
-            crumb |= is_thin & self._follow_batches(first, second)
         return np.where(crumb, np.minimum(1 - 1 / (1 + apart), 0.999), apart)
 
     def _weighted_gaps(
@@ -121,24 +109,10 @@ class Groups:
             weighted *= _weight_of_genes(markers, detected, self.measured_genes)
             has_genes = telling >= needed_genes(self.measured_genes)
         apart = np.minimum(weighted / settings.DISTINCT, valley / ONE_POPULATION)
-        are_types = apart >= 1
-        if self.batches is not None:
-            are_types &= ~self._follow_batches(first, second)
-        are_types = has_genes & (are_types | (valley > settings.DEEP_VALLEY))
+        are_types = has_genes & ((apart >= 1) | (valley > settings.DEEP_VALLEY))
         # A small group is near any other by the gap alone, so its links choose between them.
         order = apart / np.sqrt(crossing + settings.LEAST_CROSSING)
         return np.where(are_types, 1 + order, _joined(order))
-
-    def _follow_batches(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
-        """Whether the batch all but gives away the group: then it is what correction left over."""
-        assert self.batches is not None
-        both, follows = self.batches[first] + self.batches[second], True
-        for own in self.batches[first], self.batches[second]:
-            # The chance that another cell of the same batch is of the same group.
-            same = (own * (own - 1) / np.maximum(both - 1, 1)).sum(axis=1)
-            same /= (own * (both > 1)).sum(axis=1).clip(1)
-            follows = follows & (same > settings.FOLLOWS_BATCH)
-        return np.asarray(follows)
 
     def types(self) -> np.ndarray:
         return join_while_close(len(self.links), self.apartness, self.merge)

@@ -20,6 +20,7 @@ class Node:
     owners: np.ndarray
     centres: np.ndarray  # (child, component)
     of_lineages: bool  # or else its children are clusters
+    reach: np.ndarray | None  # of each batch, for the nodes below
 
     def within(self, child: int, rows: np.ndarray) -> np.ndarray:
         """The places of a child's cells. Each lineage lies around 0, and its offset is apart."""

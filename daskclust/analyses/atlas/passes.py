@@ -1,6 +1,6 @@
 """The default method, out of core: fit the tree to samples, walk it, and look for rare types."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import sparse
@@ -24,9 +24,11 @@ from daskclust.engine.run import Blocks, Kept, Run, per_span
 from daskclust.engine.spans import Span
 from daskclust.inputs.array import blocks_of
 from daskclust.inputs.stacked import Stacked
+from daskclust.maths.batches import Batches, Design
 from daskclust.maths.compact import CompactRows
+from daskclust.maths.evidence import ALLOWED
 from daskclust.maths.kmeans import nearest
-from daskclust.maths.rows import members_by_group, unit_rows
+from daskclust.maths.rows import group_means, members_by_group, unit_rows
 
 RARE_GAP = 1.0  # by which a rare type is set apart from its host in the embedding
 
@@ -115,11 +117,11 @@ class _Drawn:
         return np.append(self.owners, -1)[self.leaves_of(rows)]
 
 
-def _by_first_lot(batches: np.ndarray, sampled: np.ndarray) -> np.ndarray:
-    """Numbered anew by their first appearance in `sampled`, so that rows' order has no say."""
-    firsts = np.full(batches.max() + 1, len(sampled))
+def _by_first_lot(count: int, sampled: np.ndarray) -> np.ndarray:
+    """Each batch's number by its first appearance in `sampled`, so that rows' order has no say."""
+    firsts = np.full(count, len(sampled))
     np.minimum.at(firsts, sampled, np.arange(len(sampled)))
-    return np.argsort(np.argsort(firsts, kind="stable")).astype(batches.dtype)[batches]
+    return np.argsort(np.argsort(firsts, kind="stable")).astype(sampled.dtype)
 
 
 @dataclass(frozen=True)
@@ -130,20 +132,31 @@ class _Input:
     blocks: Blocks
     sample: Sample
     cells: Kept  # the sample's, on the workers
-    batches: np.ndarray | None  # of the kept cells
+    batches: np.ndarray | None  # of the kept cells, numbered anew
+    design: Design | None
+    numbers: np.ndarray | None  # each given batch's new one
 
     @classmethod
     def of(
-        cls, run: Run, surveyed: Survey, batches: np.ndarray | None, rep: Stacked | None
+        cls,
+        run: Run,
+        surveyed: Survey,
+        batches: np.ndarray | None,
+        design: Design | None,
+        rep: Stacked | None,
     ) -> _Input:
         blocks, sample = surveyed.blocks, surveyed.sample
         if rep is not None and rep is not surveyed.matrix:
             blocks = blocks_of(rep, blocks.spans, run.scheduler)
             sample = take_sample(run, "the embedding", blocks, sample.rows, sample.lots)
-        if batches is not None:
-            batches = _by_first_lot(batches, batches[surveyed.ranks_of(sample.rows)[sample.by_lot]])
+        numbers = None
+        if batches is not None and design is not None:
+            sampled = batches[surveyed.ranks_of(sample.rows)[sample.by_lot]]
+            numbers = _by_first_lot(len(design.levels), sampled)
+            batches = numbers[batches]
+            design = replace(design, levels=design.levels[np.argsort(numbers)])
         cells = run.keep("Gathering the sample", Sample.load, sample)
-        return cls(surveyed, blocks, sample, cells, batches)
+        return cls(surveyed, blocks, sample, cells, batches, design, numbers)
 
     @property
     def root(self) -> Lineage:
@@ -152,13 +165,12 @@ class _Input:
             batches = self.batches[self.surveyed.ranks_of(self.sample.rows)[order]]
         return Lineage((), order, batches, None, None)
 
-    @property
-    def batches_by_row(self) -> np.ndarray | None:
-        if self.batches is None:
+    def batches_by_row(self, reach: np.ndarray | None) -> Batches | None:
+        if self.batches is None or self.design is None or reach is None:
             return None
         by_row = np.zeros(self.surveyed.matrix.shape[0], self.batches.dtype)
         by_row[self.surveyed.rows] = self.batches
-        return by_row
+        return Batches(by_row, self.design, reach)
 
 
 def _walk_and_search(
@@ -177,7 +189,7 @@ def _walk_and_search(
     sizes = run.reduce("Placing cells", step, items)
     if misfit is None:
         return step.places, RareTypes.none()
-    search = RareSearch(misfit, given.batches_by_row, about, run.seed)
+    search = RareSearch(misfit, given.batches_by_row(fitted.tree.reach), about, run.seed)
     hosts = np.append(misfit.hosts, -1)[sampled_clusters]
     rare = search_clusters(
         run, search, step.misfits, given.cells, given.sample, hosts, sampled_misfits, scores, sizes
@@ -193,6 +205,17 @@ def _offsets(tree: LineageTree, rare: RareTypes, rng: np.random.Generator) -> np
     offsets = np.pad(offsets, ((0, 0), (0, LINEAGE_COLUMNS - offsets.shape[1])))
     steps = RARE_GAP * unit_rows(rng.standard_normal((len(rare.hosts), LINEAGE_COLUMNS), "f4"))
     return np.vstack([offsets, offsets[rare.hosts] + steps])
+
+
+def _mixing(clusters: list[Cluster]) -> np.ndarray:
+    """(leaf, measure): the means of the cells that were looked at."""
+    if not len(clusters[0].mixing):
+        return np.empty((sum(len(own.centres) for own in clusters), 0))
+    means = []
+    for own in clusters:
+        at = np.flatnonzero(own.mixing[ALLOWED])
+        means.append(group_means(own.mixing.T[at].astype(float), own.leaves[at], len(own.centres)))
+    return np.vstack(means)
 
 
 def _label_cells(
@@ -230,15 +253,17 @@ def cluster_atlas(
     batches: np.ndarray | None,
     allowed: np.ndarray | None,
     rep: Stacked | None = None,
+    design: Design | None = None,
 ) -> Leaves:
     """`batches` covers the kept cells. `allowed` genes are used, or else the user's `rep`."""
-    given = _Input.of(run, surveyed, batches, rep)
+    given = _Input.of(run, surveyed, batches, design, rep)
     wanted_leaves = max(piece_count(len(given.sample)), constants.LEAVES_PER_ASKED * (k or 0))
     about = NodeSettings(
         settings.genes,
         settings.projections,
         allowed if rep is None else None,
         wanted_leaves / len(given.sample),
+        given.design,
     )
     branch = grow(run.map, given.cells, given.sample.rows, given.root, about, run.seed)
     fitted = draw_and_refit(run, surveyed, given.blocks, given.batches, branch, about)
@@ -267,5 +292,7 @@ def cluster_atlas(
         lineages=tree.lineages()[np.r_[drawn.owners, rare.hosts]],
         companion_shares=shares.tocsr(),
         extra=[] if has_no_counts else _describing_cells(run, given, fitted, drawn, rare),
+        mixing=np.pad(_mixing(fitted.clusters), ((0, len(rare.hosts)), (0, 0))),
+        were_compared=None if tree.reach is None else tree.reach[given.numbers] > 0,
         cells=given.cells if given.sample is surveyed.sample else None,
     )

@@ -7,6 +7,7 @@ import numpy as np
 from daskclust.analyses.atlas import settings
 from daskclust.analyses.atlas.blocks import cluster_blocks, draw_projections
 from daskclust.analyses.atlas.valleys import Landscape
+from daskclust.maths.batches import Batches
 from daskclust.maths.compact import CompactRows
 from daskclust.maths.embedding import fit_embedding
 from daskclust.maths.ensemble import Centroids
@@ -53,7 +54,7 @@ def find_rare_types(
     misfit: np.ndarray,
     ordinary: CompactRows,
     stands_for: float,
-    batches: np.ndarray | None,
+    batches: Batches | None,
     others: Callable[[np.ndarray], np.ndarray],
     allowed: np.ndarray,
     projections: int,
@@ -71,11 +72,12 @@ def find_rare_types(
     if len(misfits) < settings.FEWEST_RARE_CELLS or len(ordinary) < settings.FEWEST_ORDINARY:
         return types
     cells = CompactRows.joined([misfits, ordinary])
-    genes = informative_genes(cells, settings.RARE_GENES, allowed, batches)
+    numbers = None if batches is None else batches.numbers
+    genes = informative_genes(cells, settings.RARE_GENES, allowed, numbers)
     if len(genes) < settings.FEWEST_RARE_MARKERS:
         return types
     counts, depths = cells.csr(genes), cells.totals
-    scores = fit_embedding([counts], genes, settings.RARE_COMPONENTS, batches, rng)[1]
+    scores = fit_embedding([counts], genes, settings.RARE_COMPONENTS, batches, rng).scores
     landscape = Landscape(scores, len(misfits), stands_for)
     candidates = find_candidates(unit_rows(scores[: len(misfits)]), misfit, projections, rng)
 

@@ -14,6 +14,7 @@ from daskclust.analyses.atlas.recruiting import with_recruits
 from daskclust.analyses.sample import Sample
 from daskclust.engine.percell import SpanTable
 from daskclust.engine.run import Run, stream
+from daskclust.maths.batches import Batches
 from daskclust.maths.compact import CompactRows
 from daskclust.maths.quality import measure_cells
 from daskclust.maths.rows import members_by_label
@@ -22,7 +23,7 @@ from daskclust.maths.rows import members_by_label
 @dataclass(frozen=True)
 class RareSearch:
     model: MisfitModel
-    batches: np.ndarray | None  # of every input row
+    batches: Batches | None  # of every input row
     about: NodeSettings
     seed: int
 

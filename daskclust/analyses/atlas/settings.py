@@ -8,6 +8,7 @@ from dataclasses import dataclass
 class AtlasSettings:
     genes: int = 3000  # at each node
     projections: int = 5
+    batch_strength: float | None = None
 
 
 # ---- The cells that a lineage rests on
@@ -86,10 +87,6 @@ EFFECT_POWER = 0.25
 USUAL_GENES = 700
 # It counts for more in a panel, whose every gene was chosen to tell types apart.
 PANEL_WEIGHT = 2.2
-# Two groups are a batch's remains if a cell's batch gives away its group this often.
-FOLLOWS_BATCH = 0.8
-# A batch with fewer cells in a lineage cannot be corrected there.
-THIN_BATCH = 25
 
 # ---- The borders between a node's children
 

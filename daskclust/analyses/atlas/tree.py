@@ -24,6 +24,12 @@ class LineageTree:
     def width(self) -> int:
         return max(node.centres.shape[1] for node in self.nodes.values())
 
+    @property
+    def reach(self) -> np.ndarray | None:
+        """For each batch, the farthest that any node may move it."""
+        known = [node.reach for node in self.nodes.values() if node.reach is not None]
+        return np.max(known, axis=0) if known else None
+
     def lineages(self) -> np.ndarray:
         """For each cluster, a number that those which touch one another share."""
         own = [p if self.nodes[p[:-1]].of_lineages else p[:-1] for p in self.paths]

@@ -8,9 +8,9 @@ from scipy.sparse.csgraph import connected_components
 
 from daskclust.analyses.mapping.alignment import FEWEST_SHIFTED, Alignment, fit_alignment
 from daskclust.analyses.mapping.novelty import familiarity, profiles, unmatched_types
-from daskclust.maths.batches import fit_correction
+from daskclust.maths.batches import Batches, Design, fit_correction
 from daskclust.maths.compact import CompactRows
-from daskclust.maths.embedding import CORRECTION_CLUSTERS, Embedding, fit_embedding
+from daskclust.maths.embedding import Embedding, fit_embedding
 from daskclust.maths.kmeans import k_means, nearest
 from daskclust.maths.logistic import fit_logistic
 from daskclust.maths.neighbours import nearest_neighbours
@@ -165,7 +165,10 @@ def _guesses(
     if labels.max() == 0:
         return np.ones((len(query), 1), np.float32)
     both, sides = np.vstack([known, query]), np.r_[np.zeros(len(known), int), batches + 1]
-    if correction := fit_correction(both, sides, CORRECTION_CLUSTERS, rng):
+    # This is only a start, which the alignment puts to the test, so any move is allowed.
+    count = sides.max() + 1
+    unbounded = Batches(sides, Design(np.empty((count, 0), int)), np.full(count, np.inf))
+    if correction := fit_correction(both, np.ones(both.shape[1]), unbounded, rng)[0]:
         both = correction(both, sides)
     known, query = np.split(unit_rows(both), [len(known)])
     votes = labels[nearest_neighbours(query, known, VOTERS)]
@@ -196,7 +199,7 @@ def fit_node(
         [some.counts.csr(genes), query.counts.csr(genes)],
         COMPONENTS if len(names) < 8 else 50,
     )
-    embedding, scores = fit_embedding(bands, genes, width, None, rng)
+    embedding, scores, _ = fit_embedding(bands, genes, width, None, rng)
     scale = np.float32(1 / (scores.std() * np.sqrt(scores.shape[1]) + 1e-20))
     embedding = Embedding(genes, embedding.projection.scaled(scale))
     reference, own = np.split(scores * scale, [len(labels)])

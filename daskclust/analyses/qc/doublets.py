@@ -54,7 +54,7 @@ def score_doublets(
     first = rng.integers(0, cells, made)
     second = (first + rng.integers(1, cells, made)) % cells
     both = [counts, counts[first] + counts[second]]
-    _, variances, scores = principal_components(both, COMPONENTS, True, rng)
+    _, variances, scores, _ = principal_components(both, COMPONENTS, True, rng)
     scores *= signal_weights(variances, counts.shape[1]).astype(np.float32)
     detected = np.concatenate([np.diff(block.indptr) for block in both])
     own = np.concatenate([row_totals(block) for block in both])

@@ -19,7 +19,7 @@ CELLS_PER_GROUP, MOST_GROUPS, FEWEST_PEERS = 50, 30, 8
 
 def rough_types(counts: sparse.csr_matrix, rng: np.random.Generator) -> np.ndarray:
     """By likelihood in the end, since in an embedding shallow cells gather whatever their type."""
-    rows = unit_rows(principal_components([counts], 15, True, rng)[2])
+    rows = unit_rows(principal_components([counts], 15, True, rng).scores)
     groups = k_means(rows, int(np.clip(len(rows) // CELLS_PER_GROUP, 2, MOST_GROUPS)), rng)
     for _ in range(2):
         totals = group_totals(counts, groups, groups.max() + 1)

@@ -136,7 +136,7 @@ def _rows_of(span: Span, counts: sparse.csr_matrix, ranks: np.ndarray) -> sparse
 
 def _embedding_of(counts: sparse.csr_matrix, seed: int) -> Embedding:
     genes = np.arange(counts.shape[1])
-    return fit_embedding([counts], genes, COMPONENTS, None, stream(seed, "embedding"))[0]
+    return fit_embedding([counts], genes, COMPONENTS, None, stream(seed, "embedding")).embedding
 
 
 def cluster_scec(

@@ -102,7 +102,7 @@ class _SmoothStrip:
 
 def _components(run: Run, sample: Sample, genes: np.ndarray) -> Projection:
     bands = [x for _, x in sample.load()[sample.first(SAMPLE_CELLS)].bands(genes)]
-    return principal_components(bands, COMPONENTS, True, run.stream("imputation"))[0]
+    return principal_components(bands, COMPONENTS, True, run.stream("imputation")).projection
 
 
 def smooth(
