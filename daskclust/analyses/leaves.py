@@ -57,7 +57,7 @@ class Leaves:
     # (leaf, leaf): the share of a cell's companions, if the method draws its cells again.
     companion_shares: sparse.csr_matrix | None = None
     mixing: np.ndarray | None = None  # as in `Evidence`
-    were_compared: np.ndarray | None = None  # for each batch, whether it shares types with others
+    reach: np.ndarray | None = None  # how far each batch was shown to lie off the others
     cells: Any = None  # the sample's counts, if the workers hold them
     extra: list[Part] = field(default_factory=list)  # of leaves that the sample shows too little of
     obsm: dict[str, PerCell] = field(default_factory=dict)

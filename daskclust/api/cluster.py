@@ -6,6 +6,7 @@ from typing import Any, Literal, Unpack
 import numpy as np
 
 from daskclust.analyses.scec.weights import gene_weights
+from daskclust.calls.batch_hints import note_likely_batches
 from daskclust.calls.call import Call
 from daskclust.calls.clustering import METHODS, Request, find_clusters
 from daskclust.calls.options import Options
@@ -103,7 +104,10 @@ def cluster(
         request = Request(method, settings, k, resolution, batch, use_rep)
         if use_rep is None or call.has_counts:
             request = _with_genes(call, request, exclude_genes, weights)
-        return deliver(call, find_clusters(call, request))
+        result = find_clusters(call, request)
+        if batch is None and method == "atlas":
+            note_likely_batches(call, result)
+        return deliver(call, result)
 
 
 def _check_strength(strength: float | None, batch: Any) -> None:

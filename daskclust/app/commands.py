@@ -245,7 +245,7 @@ def umap(stored: str, **options: Any) -> None:
 @click.option("--sample", metavar="KEY", help="makeup, qc: the samples.")
 @arguments.common
 def plot(kind: str, data: tuple[str, ...], **options: Any) -> None:
-    """Draw a figure: map (or umap, tsne), dots, heatmap, violins, makeup, qc or tree."""
+    """Draw a figure: map (or umap, tsne), dots, heatmap, violins, makeup, qc, tree or mixing."""
     _call("plot", kind, data or None, **options)
 
 

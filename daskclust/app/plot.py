@@ -27,6 +27,7 @@ KINDS = {
     "map": ("color",), "umap": ("color",), "tsne": ("color",),
     "dots": ("groupby", "genes"), "heatmap": ("groupby", "genes"), "violins": ("groupby", "genes"),
     "makeup": ("groupby", "sample"), "qc": ("sample",), "tree": ("groupby",),
+    "mixing": ("groupby",),
 }  # fmt: skip
 _OTHER_NAMES = {"dot": "dots", "dotplot": "dots", "violin": "violins", "proportions": "makeup"}
 
@@ -46,7 +47,7 @@ def plot(
 
     Args:
         kind: "map" ("umap" or "tsne" to choose), "dots", "heatmap", "violins", "makeup" of each
-            sample, "qc" by sample, or "tree".
+            sample, "qc" by sample, "tree", or the "mixing" of each cluster's batches.
         data: A result; or the input, with `result=`.
         color: A key or a gene; by default the names, or else the clusters.
         groupby: A key, with the same default; "tree" draws the clusters, with their names.
@@ -109,6 +110,8 @@ def _of_result(
         return plots.map(result, color, basis=None if kind == "map" else kind, **options)
     if kind == "qc":
         return plots.qc(result, sample)
+    if kind == "mixing":
+        return plots.batch_mixing(result, groupby)
     if kind == "tree":
         return plots.cluster_tree(result, groupby)
     if (sample := plots.sample_column(result) if sample is None else sample) is None:
@@ -128,7 +131,7 @@ def _of_cells(
     keys, result = call.keys, call.keys.result
     if kind != "makeup" and result is None:
         raise InputError("This plot is of a result: give it as INPUT or with --result.")
-    if kind in ("qc", "tree") and call.settings.where is not None:
+    if kind in ("qc", "tree", "mixing") and call.settings.where is not None:
         raise InputError(f"--where does not apply to the plot {kind!r}.")
     shown = running_options(options) | {"where": _mask(call), "quiet": True}
     if result and isinstance(color, str):
@@ -141,6 +144,8 @@ def _of_cells(
         table = plots.cross_table(samples[groups.codes >= 0], groups[groups.codes >= 0])
         return plots.stacked_bars(table, str(sample or "sample"))
     assert result is not None
+    if kind == "mixing":
+        return plots.batch_mixing(result, groupby)
     color, groupby, sample = (x if x is None else keys.labels(x) for x in (color, groupby, sample))
     call.check_results()
     return _of_result(result, kind, color, groupby, sample, shown)

@@ -32,10 +32,12 @@ from daskclust.outputs.result_file import NO_MATCH, TSNE
 from daskclust.results.families import families_of
 from daskclust.results.names import shown_key
 from daskclust.results.result import Result, as_result
+from daskclust.results.summary import cluster_evidence
 from daskclust.results.where import in_cell_order
 
 __all__ = [
     "batch_makeup",
+    "batch_mixing",
     "cluster_tree",
     "dot_plot",
     "heat_map",
@@ -248,6 +250,30 @@ def batch_makeup(result: Any, batches: Any, groupby: Any = None) -> Figure:
     groupby = _or_shown(result, groupby)
     groups, batches = (as_labels(_values(result, key)) for key in (groupby, batches))
     return stacked_bars(cross_table(groups, batches), _name(groupby))
+
+
+@styled
+def batch_mixing(result: Any, groupby: Any = None) -> Figure:
+    """How well each cluster's batches mix before and after `--batch`, as in `summary()`."""
+    result = as_result(result)
+    table = cluster_evidence(result, key := _name(groupby, result.label_key))
+    if table is None or "mixing_after" not in table:
+        raise InputError(
+            f"This result has no mixing for {key!r}. That is measured by `cluster --batch`, for "
+            "the clusters and for names that divide none of them."
+        )
+    whole, axes = canvas(4.5, max(2.5, 1.2 + 0.18 * len(table)))
+    places, before, after = np.arange(len(table)), table["mixing_before"], table["mixing_after"]
+    axes.hlines(places, before, after, color="#bdbdbd", zorder=1)
+    axes.scatter(before, places, s=18, color="white", edgecolors="#636363", label="before")
+    axes.scatter(after, places, s=18, color="#08519c", label="after")
+    for place in places[after.isna()]:
+        axes.text(0.02, place, "one batch, or too few cells", va="center", size=7, color="#636363")
+    axes.set_yticks(places, short(table.index), fontsize=8)
+    axes.set(xlim=(-0.03, 1.03), ylim=(len(table) - 0.5, -0.5), ylabel=key)
+    axes.set_xlabel("mixing, of what the cluster's batches allow")
+    axes.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2, frameon=False)
+    return whole
 
 
 def sample_makeup(result: Any, sample: Any, groupby: Any = None) -> Figure:

@@ -30,7 +30,7 @@ from daskclust.outputs.result_file import EMBEDDING
 from daskclust.results.levels import cut_at, without_what_clusters_shaped
 from daskclust.results.record import Step, file_name
 from daskclust.results.result import Result
-from daskclust.results.table import BATCHES
+from daskclust.results.table import BATCH_REACH, BATCHES
 
 METHODS: dict[str, Any] = {"atlas": AtlasSettings, "sharp": SharpSettings, "scec": ScecSettings}
 MOST_CLUSTERS = 2000
@@ -61,7 +61,7 @@ def find_clusters(call: Call, request: Request, also_reads: list[Location] | Non
             check_imputable(len(call.rows))
     given, batches = None, None
     if request.batch is not None:
-        given = GivenBatches.of(call, request.batch, settings.batch_strength)
+        given = GivenBatches.of(call, request.batch, settings.batch_strength, request.use_rep)
         batches = given.numbers
     allowed = _allowed_genes(call, request) if has_counts else None
     matrix = rep if rep and not has_counts else call.counts.matrix
@@ -150,13 +150,14 @@ def _as_result(
     count = tree.count_for(request.k, 1.0 if request.method == "scec" else request.resolution)
 
     columns: dict[str, PerCell] = {"cluster_leaf": labels, "cluster_support": leaves.support}
-    batch, left_alone = [], 0
+    batch, left_alone, uns = [], 0, leaves.uns
     if batches is not None:
         columns[BATCHES] = Held(spread(batches.numbers, call.rows, len(call.cells), -1))
         batch = lasting_keys(call, request.batch) or [BATCHES]
-        if leaves.were_compared is not None:
+        if leaves.reach is not None:
             kept = surveyed.kept(batches.numbers)
-            left_alone = batches.note_those_left_alone(call, kept, leaves.were_compared)
+            left_alone = batches.note_those_left_alone(call, kept, leaves.reach)
+            uns = uns | {BATCH_REACH: leaves.reach}
     settings = {
         "method": request.method,
         "k": request.k,
@@ -178,7 +179,7 @@ def _as_result(
         columns,
         var,
         {EMBEDDING: leaves.embedded, **leaves.obsm},
-        {"tree": vars(tree), "evidence": vars(evidence), "parameters": parameters, **leaves.uns},
+        {"tree": vars(tree), "evidence": vars(evidence), "parameters": parameters, **uns},
         batch=batch,
         excluded_genes=request.excluded_genes,
         weights=request.weights,

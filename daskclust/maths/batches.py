@@ -38,6 +38,7 @@ class Design:
     """What the user said of the batches."""
 
     levels: np.ndarray  # (batch, key): a batch is a combination of one level of each key
+    reach: np.ndarray  # as in `Batches`, before any evidence from these cells
     # Below 1, only this share of each offset is removed. Above 1, less evidence is asked for.
     strength: float = 1.0
 

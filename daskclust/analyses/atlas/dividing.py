@@ -85,8 +85,11 @@ class NodeCells:
     def _fitted_batches(self) -> Batches | None:
         if self.batches is None or (design := self.about.design) is None:
             return None
-        reach = np.zeros(len(design.levels)) if self.reach is None else self.reach
-        return Batches(self.batches, design, reach, self.above)[self.fitted]
+        reach = design.reach if self.reach is None else self.reach
+        alike = self.above
+        if alike is None and reach.any():  # no node above has sorted them, so all may be alike
+            alike = np.zeros(len(self.batches), int)
+        return Batches(self.batches, design, reach, alike)[self.fitted]
 
     def embed(self, rng: np.random.Generator) -> Embedded:
         counts, allowed = self.counts[self.fitted], self.about.allowed

@@ -154,7 +154,8 @@ class _Input:
             sampled = batches[surveyed.ranks_of(sample.rows)[sample.by_lot]]
             numbers = _by_first_lot(len(design.levels), sampled)
             batches = numbers[batches]
-            design = replace(design, levels=design.levels[np.argsort(numbers)])
+            order = np.argsort(numbers)
+            design = replace(design, levels=design.levels[order], reach=design.reach[order])
         cells = run.keep("Gathering the sample", Sample.load, sample)
         return cls(surveyed, blocks, sample, cells, batches, design, numbers)
 
@@ -293,6 +294,6 @@ def cluster_atlas(
         companion_shares=shares.tocsr(),
         extra=[] if has_no_counts else _describing_cells(run, given, fitted, drawn, rare),
         mixing=np.pad(_mixing(fitted.clusters), ((0, len(rare.hosts)), (0, 0))),
-        were_compared=None if tree.reach is None else tree.reach[given.numbers] > 0,
+        reach=None if tree.reach is None else tree.reach[given.numbers],
         cells=given.cells if given.sample is surveyed.sample else None,
     )

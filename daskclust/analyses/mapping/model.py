@@ -166,8 +166,8 @@ def _guesses(
         return np.ones((len(query), 1), np.float32)
     both, sides = np.vstack([known, query]), np.r_[np.zeros(len(known), int), batches + 1]
     # This is only a start, which the alignment puts to the test, so any move is allowed.
-    count = sides.max() + 1
-    unbounded = Batches(sides, Design(np.empty((count, 0), int)), np.full(count, np.inf))
+    reach = np.full(sides.max() + 1, np.inf)
+    unbounded = Batches(sides, Design(np.empty((len(reach), 0), int), reach), reach)
     if correction := fit_correction(both, np.ones(both.shape[1]), unbounded, rng)[0]:
         both = correction(both, sides)
     known, query = np.split(unit_rows(both), [len(known)])
