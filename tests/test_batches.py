@@ -9,6 +9,7 @@ from sklearn.linear_model import Ridge
 from support import ari, labelled, mean_f1, real, refused, run
 
 import daskclust as dc
+from daskclust.maths.batch_evidence import distances_in_genes
 from daskclust.maths.batch_offsets import effects_of_keys
 
 GENES = 600
@@ -89,6 +90,18 @@ def test_the_effects_of_keys_are_those_of_a_ridge_regression():
     weights, design = rng.random(40), np.hstack([np.eye(3)[own] for own in levels.T])
     fitted = Ridge(alpha=3, fit_intercept=False).fit(design, offsets, weights).predict(design)
     np.testing.assert_allclose(effects_of_keys(offsets, weights, levels), fitted, atol=1e-3)
+
+
+def test_a_batch_s_distance_is_that_between_its_mean_and_the_others():
+    def measured(cells):
+        adata = cells_of([([0, 1], cells, effect_of(f"donor {n}", 0.4)) for n in (0, 0, 1)])
+        batches = (adata.obs["sample"] == "s2").to_numpy(int)
+        return adata, batches, distances_in_genes([adata.X], batches, adata.obs["type"].to_numpy())
+
+    many, batches, _ = measured(2000)
+    roots = np.sqrt((many.X / many.X.sum(axis=1)).toarray())
+    expected = np.square(roots[batches == 0].mean(axis=0) - roots[batches == 1].mean(axis=0)).sum()
+    np.testing.assert_allclose(measured(20)[2], expected, rtol=0.15)
 
 
 def test_the_mixing_of_each_cluster_is_shown(donors):

@@ -9,8 +9,11 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from scipy import sparse
 
+from daskclust.maths.pca import root_shares
 from daskclust.maths.rows import group_sums
+from daskclust.maths.totals import group_totals
 
 # Two states are far apart at this many times the variance within a state.
 FAR = 3.0
@@ -150,3 +153,29 @@ def judge(
     shown = np.where(proven > SUPPORT, shown / proven.clip(SUPPORT), 0)
     is_within_reach = is_shared & (distances < reach[:, None]) & (reach[:, None] > 0)
     return is_proven | is_within_reach, shown
+
+
+def distances_in_genes(
+    bands: list[sparse.csr_matrix], batches: np.ndarray, groups: np.ndarray
+) -> np.ndarray:
+    """How far each batch lies off the other cells of its cells' groups, in all of these genes.
+
+    An embedding of many types has no room for the batches, and shows only part of that.
+    """
+    counts = int(batches.max()) + 1, int(groups.max()) + 1
+    of_batches, of_groups = (np.zeros((count, bands[0].shape[1])) for count in counts)
+    start, squares = 0, 0.0
+    for band in map(root_shares, bands):
+        rows = slice(start, start := start + band.shape[0])
+        of_batches += group_totals(band, batches[rows], counts[0])
+        of_groups += group_totals(band, groups[rows], counts[1])
+        squares += float(band.data @ band.data)
+    table = sparse.csr_matrix((np.ones(len(groups)), (batches, groups)))
+    sizes, group_sizes = np.bincount(batches), np.bincount(groups)
+    centres = of_groups / group_sizes[:, None]
+    noise = (squares - (centres * of_groups).sum()) / max(len(groups) - counts[1], 1)
+    shifts = (of_batches - table @ centres) / sizes[:, None]
+    # A batch pulls the centres of its groups towards itself.
+    foreign = 1 - table.power(2) @ (1 / group_sizes) / sizes
+    distances = (shifts**2).sum(axis=1) - noise * foreign / sizes
+    return np.where(foreign > SUPPORT, distances / foreign.clip(SUPPORT) ** 2, 0)

@@ -94,6 +94,7 @@ class Offsets:
         self._levels = np.array(shared, int).reshape(-1, len(members)).T
         self._overall = np.zeros((len(members), scores.shape[1]))
         self.reach = reach
+        self.is_proven = np.zeros(len(members), bool)  # by these cells themselves
 
     def _judge(
         self,
@@ -106,14 +107,14 @@ class Offsets:
         """As `judge`, but with a reach for each batch. `units` are their rows in the tallies."""
         others = everyone - own
         if others.sizes.max() == 0:
-            return np.zeros(own.sizes.shape, bool), self.reach
+            return np.zeros(own.sizes.shape, bool), np.zeros(len(units))
         of_cells = units[self._batches]
         foreign = (others.sizes / everyone.sizes.clip(1e-9)).astype(np.float32)
         nearest = as_shares(shares * foreign[of_cells] + np.float32(1e-30))
         weights = group_sums(nearest, of_cells, len(foreign))
         reach = np.bincount(of_cells, self.reach[self._batches]) / np.bincount(of_cells)
         may_move, shown = judge(own, others, weights, noise, reach, self._strength)
-        return may_move, np.maximum(self.reach, shown[units])
+        return may_move, shown[units]
 
     def _moves(self, tally: Tally, shares: np.ndarray, families: np.ndarray) -> Moves:
         tally = tally.scaled(self._lengths)
@@ -123,7 +124,9 @@ class Offsets:
         each = np.arange(len(families))
         in_family, own_reach = self._judge(tally, by_family[families], each, shares, noise)
         of_family, family_reach = self._judge(by_family, everyone, families, shares, noise)
-        self.reach = np.maximum(own_reach, family_reach)
+        shown = np.maximum(own_reach, family_reach)
+        self.reach = np.maximum(self.reach, shown)
+        self.is_proven |= shown > 0
         return Moves(families, in_family, of_family)
 
     def refine(self, shares: np.ndarray, families: np.ndarray) -> tuple[Tally, np.ndarray]:

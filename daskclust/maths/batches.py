@@ -3,7 +3,9 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy import sparse
 
+from daskclust.maths.batch_evidence import LEEWAY, distances_in_genes
 from daskclust.maths.batch_offsets import Offsets, families_of
 from daskclust.maths.kmeans import k_means
 from daskclust.maths.rows import (
@@ -25,7 +27,9 @@ SOFTNESS = 0.1
 DIVERSITY = 3.0
 # That penalty levels off below this part of a batch's due share.
 SLACK = 0.05
+# There are at most so many rounds, and fewer once cells move by less than this squared distance.
 ROUNDS = 8
+SETTLED = 0.005
 BALANCING_STEPS = 4
 SURE_BATCH = 10  # cells, at which a batch has half its say in keeping states diverse
 SURE_EFFECT = 5  # standard errors
@@ -133,17 +137,23 @@ def _corrected_rows(
 
 
 def fit_correction(
-    scores: np.ndarray, lengths: np.ndarray, batches: Batches, rng: np.random.Generator
+    scores: np.ndarray,
+    lengths: np.ndarray,
+    batches: Batches,
+    rng: np.random.Generator,
+    counts: list[sparse.csr_matrix] | None = None,
 ) -> tuple[Correction | None, np.ndarray]:
     """The correction, or None if no batch is to be moved; and each batch's reach from now on.
 
-    `lengths` turn the scores into the units of that reach.
+    `lengths` turn the scores into the units of that reach. `counts` are the cells', in bands.
     """
     present, batch_of = np.unique(batches.numbers, return_inverse=True)
     if len(present) < 2:
         return None, batches.reach
     members = [rows for _, rows in members_by_group(batch_of)]
     doubt, strength = _noise_to_effect(scores, batch_of), batches.design.strength
+    if doubt is None and batches.reach[present].all():
+        return None, batches.reach
     fit = Offsets(
         scores,
         lengths,
@@ -166,11 +176,18 @@ def fit_correction(
         for _ in range(2):
             closeness = _closeness(rows, unit_rows(shares.T @ rows))
             shares = _balanced(closeness, batch_of)
-        tally, offsets = fit.refine(shares, families_of(closeness, batch_of))
-        rows = _corrected_rows(scores, shares, offsets, members)
+        families = families_of(closeness, batch_of)
+        tally, offsets = fit.refine(shares, families)
+        before, rows = rows, _corrected_rows(scores, shares, offsets, members)
+        if np.square(rows - before).sum() < SETTLED * len(rows):
+            break
 
     reach = batches.reach.copy()
     reach[present] = fit.reach
+    if counts is not None and fit.is_proven.any():
+        groups = renumber(families[batch_of] * count + closeness.argmax(axis=1))
+        shown = LEEWAY * distances_in_genes(counts, batch_of, groups) * fit.is_proven
+        reach[present] = np.maximum(fit.reach, shown)
     if doubt is None or not (is_moved := offsets.any(axis=(1, 2))).any():
         return None, reach
     sizes = tally.sizes.sum(axis=0)

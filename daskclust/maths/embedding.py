@@ -79,7 +79,7 @@ def fit_embedding(
         lengths = lengths / np.maximum(weights, LEAST_WEIGHT * weights.max())
     if batches is None:
         return Fit(embedding, scores)
-    correction, reach = fit_correction(scores, lengths, batches, rng)
+    correction, reach = fit_correction(scores, lengths, batches, rng, bands if of_counts else None)
     if correction is not None:
         scores = correction(scores, batches.numbers)
     return Fit(replace(embedding, correction=correction), scores, reach)

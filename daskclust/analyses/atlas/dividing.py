@@ -93,10 +93,9 @@ class NodeCells:
 
     def embed(self, rng: np.random.Generator) -> Embedded:
         counts, allowed = self.counts[self.fitted], self.about.allowed
-        batches = self.batches_of(self.fitted)
         genes, components = np.arange(counts.genes), settings.GIVEN_COMPONENTS
         if allowed is not None:
-            genes = informative_genes(counts, self.about.genes, allowed, batches)
+            genes = informative_genes(counts, self.about.genes, allowed)
             genes = genes if len(genes) else np.flatnonzero(allowed)[:1]
             components = settings.COMPONENTS
         bands = [block for _, block in counts.bands(genes)]

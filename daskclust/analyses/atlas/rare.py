@@ -72,8 +72,7 @@ def find_rare_types(
     if len(misfits) < settings.FEWEST_RARE_CELLS or len(ordinary) < settings.FEWEST_ORDINARY:
         return types
     cells = CompactRows.joined([misfits, ordinary])
-    numbers = None if batches is None else batches.numbers
-    genes = informative_genes(cells, settings.RARE_GENES, allowed, numbers)
+    genes = informative_genes(cells, settings.RARE_GENES, allowed)
     if len(genes) < settings.FEWEST_RARE_MARKERS:
         return types
     counts, depths = cells.csr(genes), cells.totals
