@@ -94,9 +94,6 @@ if __name__ == "__main__":
     parser.add_argument("folder", type=Path)
     parser.add_argument("--seeds", type=int, default=5)
     parser.add_argument("--peers", nargs="*", default=["scanpy", "scranpy", "crest", "brisc"])
-    parser.add_argument(
-        "--batched", nargs="*", default=[], metavar="A.h5ad[+B.h5ad]", help='with obs["batch"]'
-    )
     arguments = parser.parse_args()
     sets = {path.stem: ad.read_h5ad(path) for path in sorted(arguments.folder.glob("*.h5ad"))}
     tables = [pd.DataFrame({name: ours(adata, arguments.seeds) for name, adata in sets.items()}).T]
@@ -104,10 +101,3 @@ if __name__ == "__main__":
         tables.append(theirs(sets, arguments.peers, arguments.seeds))
     for table in tables:
         show(pd.concat([table, table.mean().to_frame("mean").T]))
-    for files in arguments.batched:
-        adata = ad.concat([ad.read_h5ad(path) for path in files.split("+")], index_unique="-")
-        scores = pd.DataFrame(
-            [score(adata, batch="batch", seed=seed) for seed in range(arguments.seeds)]
-        )
-        print(files)
-        show(scores.agg(["mean", "min"]))

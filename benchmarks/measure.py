@@ -28,6 +28,7 @@ PEER_PACKAGES = {
     "illico": ["illico", "statsmodels"],
     "pyscdblfinder": ["pyscdblfinder"],
     "scanpy": ["scanpy", "igraph"],
+    "scib": ["scib-metrics"],
     "scranpy": ["scranpy"],
 }
 

@@ -42,7 +42,22 @@ def brisc(path: str):
     return [data.cluster(resolution=r).obs["cluster"].to_numpy() for r in RESOLUTIONS]
 
 
-def crest(path: str):
+def _save_embedding(embedding) -> None:
+    np.save(Path(sys.argv[-1]).with_suffix(".embedding.npy"), np.asarray(embedding))
+
+
+def brisc_harmony(path: str):
+    from brisc import SingleCell
+
+    data = SingleCell(path, num_threads=-1).skip_qc()
+    data = data.hvg(num_genes=min(GENES, len(data.var))).normalize()
+    data = data.pca().harmonize(batch_column="batch")
+    _save_embedding(data.obsm["harmony"])
+    data = data.neighbors(PC_key="harmony").shared_neighbors()
+    return [data.cluster(resolution=r).obs["cluster"].to_numpy() for r in RESOLUTIONS]
+
+
+def _crest_components(path: str):
     from crest import pp, read_h5ad, tl
 
     data = read_h5ad(path)
@@ -51,8 +66,48 @@ def crest(path: str):
     pp.highly_variable_genes(data, n_top_genes=GENES, flavor="seurat")
     pp.scale(data, max_value=10)
     tl.pca(data, n_comps=50)
-    pp.neighbors(data, n_neighbors=15)
+    return data
+
+
+def _crest_clusters(data, embedding: str):
+    from crest import pp, tl
+
+    pp.neighbors(data, n_neighbors=15, use_rep=embedding)
     return [(tl.leiden(data, resolution=r), np.array(data.obs["leiden"]))[1] for r in RESOLUTIONS]
+
+
+def crest(path: str):
+    return _crest_clusters(_crest_components(path), "X_pca")
+
+
+def crest_harmony(path: str):
+    from crest import tl
+
+    tl.harmony(data := _crest_components(path), "batch")
+    _save_embedding(data.obsm["X_pca_harmony"])
+    return _crest_clusters(data, "X_pca_harmony")
+
+
+def scib(path: str):
+    """Writes scib-metrics' scores for every embedding of a file, beside the output."""
+    from scib_metrics.benchmark import BatchCorrection, Benchmarker
+
+    data = load(path)
+    # That metric needs each tool's own embedding before correction.
+    mixing = BatchCorrection(pcr_comparison=False)
+    keys = list(data.obsm)
+    scorer = Benchmarker(
+        data,
+        "batch",
+        "label",
+        keys,
+        batch_correction_metrics=mixing,
+        pre_integrated_embedding_obsm_key=keys[0],
+        progress_bar=False,
+    )
+    scorer.benchmark()
+    scorer.get_results().loc[keys].to_csv(Path(sys.argv[-1]).with_suffix(".csv"))
+    return [0]
 
 
 def scranpy(path: str):
