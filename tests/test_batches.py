@@ -1,5 +1,7 @@
 """Batch correction: what it removes, what it leaves, and what it says."""
 
+from pathlib import Path
+
 import anndata as ad
 import numpy as np
 import pandas as pd
@@ -153,6 +155,15 @@ def test_a_column_that_divides_the_types_is_named(donors, capsys):
     assert "separate clusters by 'sample'. " in notes_of(capsys, donors)[1]
     for samples in [([0, 1, 2, 3], 120, 0)] * 2, [([0, 1, 2], 120, 0), ([3, 4, 5], 120, 0)]:
         assert "--batch" not in notes_of(capsys, cells_of(samples))[1]
+
+
+def test_columns_that_cannot_be_read_do_not_end_the_run(donors):
+    adata = donors.copy()
+    adata.write_zarr("in.zarr")
+    for chunk in Path("in.zarr/obs/type").rglob("0"):
+        chunk.write_bytes(b"damaged")
+    adata.obs["chains"] = [["alpha", "beta"]] * len(adata)
+    assert ari(dc.cluster(adata).labels, dc.cluster("in.zarr").labels) == 1
 
 
 def test_real_sorted_samples_stay_apart():

@@ -67,7 +67,8 @@ def cluster_needs(
             return needs_of(matrix, driver, task)
         settings = AtlasSettings()
     fitted = min(sampled, constants.NODE_CELLS)
-    offsets = 0 if batches is None else 12_000 * (int(batches.max()) + 1)
+    count = 0 if batches is None else int(batches.max()) + 1
+    offsets = 12_000 * count
     driver += (
         4 * min(cells * constants.MISFIT_SHARE * depth, constants.MOST_MISFIT_NONZEROS)
         + 20 * offsets
@@ -76,7 +77,8 @@ def cluster_needs(
     task += (
         14 * fitted * min(depth, 0.4 * settings.genes)
         + 3000 * (fitted + settings.genes)
-        + 10 * offsets
+        + 30 * offsets
+        + 12 * count**2  # to find their families
     )
     if cells >= constants.LEAST_GAIN * sampled:  # lineages may draw samples of their own
         task += 4 * sampled * depth

@@ -265,7 +265,7 @@ def batch_mixing(result: Any, groupby: Any = None) -> Figure:
     whole, axes = canvas(4.5, max(2.5, 1.2 + 0.18 * len(table)))
     places, before, after = np.arange(len(table)), table["mixing_before"], table["mixing_after"]
     axes.hlines(places, before, after, color="#bdbdbd", zorder=1)
-    axes.scatter(before, places, s=18, color="white", edgecolors="#636363", label="before")
+    axes.scatter(before, places, s=50, color="white", edgecolors="#636363", label="before")
     axes.scatter(after, places, s=18, color="#08519c", label="after")
     for place in places[after.isna()]:
         axes.text(0.02, place, "one batch, or too few cells", va="center", size=7, color="#636363")

@@ -1,12 +1,13 @@
 """Notice a column of the input that divides the types, where no batches were given."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 
 import numpy as np
 import pandas as pd
 
 from daskclust.calls.call import Call
-from daskclust.errors import listing
+from daskclust.errors import InputError, listing
 from daskclust.maths.profiles import SHARE
 from daskclust.maths.rows import squared_distances
 from daskclust.results.levels import leaf_level
@@ -26,12 +27,14 @@ def _candidates(call: Call, rows: np.ndarray) -> Iterator[tuple[str, np.ndarray]
     """Each column that could name batches, with the number of its value in these rows."""
     first = call.cells.sources[0]
     for key in dict.fromkeys([*call.cells.columns, *call.keys.extra]):
-        is_measure = key in first.obs.columns and first.obs.column(key, 0, 1).dtype.kind == "f"
-        if is_measure or call.cells.long_text(key):
-            continue
-        numbers, values = pd.factorize(call.keys.values(key).array[rows], use_na_sentinel=False)
-        if 1 < len(values) <= MOST_VALUES:
-            yield key, numbers
+        # Nobody asked for this column, so one that is damaged or holds lists must not end the run.
+        with suppress(InputError, TypeError):
+            is_measure = key in first.obs.columns and first.obs.column(key, 0, 1).dtype.kind == "f"
+            if is_measure or call.cells.long_text(key):
+                continue
+            numbers, values = pd.factorize(call.keys.values(key).array[rows], use_na_sentinel=False)
+            if 1 < len(values) <= MOST_VALUES:
+                yield key, numbers
 
 
 def divided_share(table: np.ndarray, distances: np.ndarray) -> float:

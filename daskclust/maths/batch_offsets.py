@@ -23,9 +23,10 @@ def families_of(closeness: np.ndarray, batches: np.ndarray) -> np.ndarray:
     """Each batch's family, from each cell's shares of the states."""
     from fastcluster import linkage
     from scipy.cluster.hierarchy import fcluster
+    from scipy.spatial.distance import squareform
 
     roots = np.sqrt(group_means(closeness, batches, int(batches.max()) + 1))
-    gaps = (1 - roots @ roots.T)[np.triu_indices(len(roots), 1)].clip(0)
+    gaps = squareform(1 - roots @ roots.T, checks=False).clip(0)
     return fcluster(linkage(gaps, "average"), 1 - FAMILY_OVERLAP, "distance") - 1
 
 
