@@ -25,8 +25,8 @@ SCIB_CELLS = 4000  # at most, drawn at random, since its kBET is slow
 Scores = dict[str, float]
 
 
-def ours(adata: ad.AnnData, seeds: int) -> tuple[Scores, np.ndarray]:
-    options = {"batch": "batch", "units": "counts", "quiet": True}
+def ours(adata: ad.AnnData, seeds: int, units: str) -> tuple[Scores, np.ndarray]:
+    options = {"batch": "batch", "units": units, "quiet": True}
     results = [dc.cluster(adata, seed=seed, **options) for seed in range(seeds)]
     labels = [result.labels.codes for result in results]
     scores = pd.DataFrame([accuracy(truth_of(adata), own) for own in labels]).mean().to_dict()
@@ -72,10 +72,10 @@ def scib_scores(obs: pd.DataFrame, embeddings: dict[str, np.ndarray], path: Path
     return table[list(SCIB_SCORES)].rename(columns=SCIB_SCORES)
 
 
-def compare(path: Path, seeds: int, peers: list[str]) -> pd.DataFrame:
+def compare(path: Path, seeds: int, peers: list[str], units: str) -> pd.DataFrame:
     adata = ad.read_h5ad(path)
     adata = adata[adata.obs["label"] != "doublet"].copy()
-    found = {"daskclust": ours(adata, seeds)}
+    found = {"daskclust": ours(adata, seeds, units)}
     if peers:
         adata = adata[:, adata.X.getnnz(axis=0) >= 3].copy()
         write_plainly(adata, copy := WORK / "integration.h5ad")
@@ -92,9 +92,10 @@ if __name__ == "__main__":
     parser.add_argument("files", nargs="+", type=Path, metavar="FILE.h5ad")
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--peers", nargs="*", default=["crest", "brisc"])
+    parser.add_argument("--units", default="counts", help="the peers take only counts")
     arguments = parser.parse_args()
     WORK.mkdir(parents=True, exist_ok=True)
     os.environ["RESOLUTIONS"] = " ".join(map(str, RESOLUTIONS))
     for path in arguments.files:
         print(path.stem)
-        show(compare(path, arguments.seeds, arguments.peers))
+        show(compare(path, arguments.seeds, arguments.peers, arguments.units))
