@@ -29,7 +29,7 @@ DIVERSITY = 3.0
 SLACK = 0.05
 # There are at most so many rounds, and fewer once cells move by less than this squared distance.
 ROUNDS = 8
-SETTLED = 0.005
+SETTLED = 0.001
 BALANCING_STEPS = 4
 SURE_BATCH = 10  # cells, at which a batch has half its say in keeping states diverse
 SURE_EFFECT = 5  # standard errors
