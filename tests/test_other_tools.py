@@ -1,6 +1,7 @@
 """What aligners leave in their folders, and what the next tool needs of ours."""
 
 import json
+import shutil
 from compression import zstd
 from pathlib import Path
 
@@ -69,6 +70,12 @@ def test_kb_nac_is_the_sum_of_its_three_matrices(counts):
     assert dc.pseudobulk("r.zarr").X.sum() == counts.to_numpy().sum()
     assert "count the same cells" in refused("info 'run/counts_unfiltered/*.mtx'")
     assert "only a part" in run("info run/counts_unfiltered/cells_x_genes.mature.mtx")
+
+
+def test_samples_may_share_one_list_of_barcodes(counts):
+    write_market("both", counts, "first.mtx", *TENX[1:])
+    shutil.copy("both/first.mtx", "both/second.mtx")
+    assert len(dc.open(["both/first.mtx", "both/second.mtx"]).obs) == 2 * len(counts)
 
 
 def test_simpleaf_symbols(counts):

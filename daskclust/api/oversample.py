@@ -13,6 +13,7 @@ from daskclust.api.calls.converting import WRITING_BYTES, as_stored, obs_columns
 from daskclust.api.calls.measuring import filtered_rows
 from daskclust.api.calls.options import Options
 from daskclust.engine.percell import PerCell
+from daskclust.engine.plan import Needs
 from daskclust.engine.spans import spans_of
 from daskclust.errors import InputError, require_at_least
 from daskclust.given import Path
@@ -20,8 +21,23 @@ from daskclust.inputs.array import blocks_of
 from daskclust.inputs.cells import MOST_CELLS
 from daskclust.inputs.names import numbered_names
 from daskclust.inputs.needs import needs_of
+from daskclust.outputs.csr_writer import TASK_BYTES
 from daskclust.outputs.kinds import COUNTS
 from daskclust.outputs.writer import Contents
+
+DRIVER_BYTES_PER_COPY = 50
+TASK_BYTES_PER_COPY = 10
+
+
+def _needs(call: Call, cells: int) -> Needs:
+    assert call.output is not None
+    # The blocks of an .h5ad pass through the driver, and those of a .zarr do not.
+    passing = WRITING_BYTES if call.output.ending == ".h5ad" else 0
+    reading = needs_of(call.counts.matrix, DRIVER_BYTES_PER_COPY * cells + passing)
+    # A task either reads the input or writes copies, and never does both.
+    task = max(reading.task, TASK_BYTES) + TASK_BYTES_PER_COPY * cells
+    nonzeros = reading.nonzeros * max(cells // len(call.cells), 1)
+    return replace(reading, task=task, nonzeros=nonzeros)
 
 
 def oversample(
@@ -43,9 +59,7 @@ def oversample(
             raise InputError(
                 f"--thin needs whole counts, but the input holds {counts.description}."
             )
-        needs = needs_of(counts.matrix, 50 * cells + WRITING_BYTES, 10 * cells + WRITING_BYTES)
-        needs = replace(needs, nonzeros=needs.nonzeros * max(cells // len(call.cells), 1))
-        run = call.begin(needs)
+        run = call.begin(_needs(call, cells))
         rows = np.asarray(filtered_rows(call))
         (stored, uns) = as_stored(call)
         blocks = blocks_of(stored, spans_of(rows, stored.genes_per_cell), run.scheduler)

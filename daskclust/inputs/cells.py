@@ -38,14 +38,13 @@ def _column_of_inputs(source: Source) -> str | None:
     return None
 
 
-def _require_own_barcodes(sources: list[Source]) -> None:
-    """Matrices that one list of barcodes serves are layers of the same cells."""
+def _require_own_cells(sources: list[Source]) -> None:
     owners = dict[object, Source]()
     for source in sources:
-        if source.barcodes and owners.setdefault(source.barcodes, source) is not source:
+        if source.layer_of and owners.setdefault(source.layer_of, source) is not source:
             raise InputError(
-                f"{owners[source.barcodes]} and {source} count the same cells, those of "
-                f"{source.barcodes.name}. Give their folder, or one of them."
+                f"{owners[source.layer_of]} and {source} count the same cells, those of "
+                f"{source.layer_of.name}. Give their folder, or one of them."
             )
 
 
@@ -60,7 +59,7 @@ class Cells:
         if len(set(paths)) < len(paths):
             twice = next(path for path in paths if paths.count(path) > 1)
             raise InputError(f"{twice} is given twice. Name each input once.")
-        _require_own_barcodes(sources)
+        _require_own_cells(sources)
         labels = names or source_names([str(source.location or "adata") for source in sources])
         sizes = [source.cells for source in self.sources]
         self.names = CellTexts(tuple(source.obs for source in self.sources), sizes, labels)

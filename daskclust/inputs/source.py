@@ -53,7 +53,7 @@ class Source:
     options: ReadOptions = ReadOptions()
     held: Any = None  # the AnnData, if it was given as an object
     captures: Callable[[], pd.Categorical] | None = None  # of its cells, if it pools several
-    barcodes: Location | None = None  # the file that names its cells, if that is another
+    layer_of: Location | None = None  # the list of cells, if it has one kind of their counts
 
     @property
     def stamp(self) -> str:

@@ -18,6 +18,7 @@ from daskclust.outputs.writer import FillX, Frame, Target, mark
 CHUNK_VALUES = 2**21
 TASK_VALUES = 4 * CHUNK_VALUES
 INDPTR_CHUNK = 2**18
+TASK_BYTES = 3 * 8 * TASK_VALUES  # Values and indices are held in pieces, joined, and compressed.
 
 
 def _values_of(counts: sparse.csr_matrix, own: slice) -> tuple[np.ndarray, np.ndarray]:

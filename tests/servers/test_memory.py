@@ -41,6 +41,8 @@ def folder(tmp_path_factory):
         "markers ~/wide.h5ad --groupby many -o o.csv",
         "pseudobulk ~/wide.h5ad --groupby many donor -o o.h5ad",
         "convert ~/deep.h5ad -o o.h5ad",
+        "oversample ~/wide.h5ad --cells 100000 --thin 0.8 -o o.zarr",
+        "oversample ~/deep.h5ad --cells 20000 -o o.h5ad",
         "convert ~/long.csv -o o.h5ad",
         "plot dots ~/wide.h5ad --groupby many --genes gene1,gene2 -o o.png",
         "tsne ~/fine.zarr --memberships -o o.zarr",

@@ -30,6 +30,8 @@ BLOCK_BYTES = 2**24
 JOB_BYTES = 2**25
 SIMPLEAF_SYMBOLS = "gene_id_to_name.tsv"
 _BLANK_LINES = re.compile(rb"^\s*\n", re.MULTILINE)
+# kb-python and STARsolo write several kinds of counts for the same cells, under these names.
+_LAYER = re.compile(r"(cells_x_genes\.\w+|spliced|unspliced|ambiguous)\.mtx")
 _TITLE = re.compile(
     r"(\D*(gene|feature|symbol|name|cell|barcode|index|ensembl|bc_|[_. ]id)\D*|id|x|V1|0)",
     re.IGNORECASE,
@@ -280,6 +282,5 @@ def open_market(location: Location, siblings: list[str] | None = None) -> Source
     obs = _cells(files.cells, cell_text, cells)
     layers = {"X": lambda: Layer(matrix, var)}
     kind = f"{files.tool} matrix"
-    return Source(
-        location, kind, cells, obs, layers, {}, stamps, tuple(notes), barcodes=files.cells
-    )
+    layer_of = files.cells if _LAYER.match(location.name) else None
+    return Source(location, kind, cells, obs, layers, {}, stamps, tuple(notes), layer_of=layer_of)
