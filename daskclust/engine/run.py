@@ -163,9 +163,10 @@ class Run:
 
     def _compute(self, own: Pass, results: Array) -> list[Any]:
         graph = fused(results)
-        # A step that was fused into the next layer goes by that layer's name.
-        names = {own.name} if own.name in graph.layers else results.dask.dependents[own.name]
-        counted = {key for key in graph.get_all_external_keys() if key[0] in names}
+        keys = graph.get_all_external_keys()
+        counted = {key for key in keys if key[0] == own.name}
+        if not counted:  # A step that was fused into the next layer goes by that layer's name.
+            counted = {key for key in keys if key[0] in results.dask.dependents[own.name]}
         cells = len(own.blocks) * len(counted) // len(own.items) if own.blocks else None
         with self.reporter.stage(own.stage, len(counted), cells) as advance:
             return self.scheduler.compute(graph, keys_of(results), counted, advance)
