@@ -3,13 +3,16 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 TOOLS := $(CURDIR)/.tools
 
-.PHONY: demo test lint test-lowest test-servers test-wheel
+.PHONY: demo test test-slow lint test-lowest test-servers test-wheel
 
 demo: $(VENV)/installed
 	$(BIN)/daskclust demo
 
 test: $(VENV)/installed-test
-	$(BIN)/pytest -q -n 2
+	$(BIN)/pytest -q -n 2 -m "not slow and not servers"
+
+test-slow: $(VENV)/installed-test
+	$(BIN)/pytest -q -n 2 -m slow
 
 lint: $(VENV)/installed-test
 	$(BIN)/ruff check .

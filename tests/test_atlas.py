@@ -51,6 +51,7 @@ def test_joined_real_studies_keep_their_types():
     assert ari(labels, truth) > 0.72 and mean_f1(truth, labels) > 0.7
 
 
+@pytest.mark.slow
 def test_the_mean_on_the_real_sets_holds():
     scores = []
     for path in real("labelled").glob("*.h5ad"):
@@ -125,6 +126,7 @@ def test_the_blocks_find_the_types(monkeypatch):
 
 
 @pytest.mark.parametrize("options", [{}, {"batch": "donor"}, {"use_rep": "X_pca"}])
+@pytest.mark.slow
 def test_lineages_draw_the_cells_that_their_types_need(monkeypatch, options):
     atlas, truth = tissues_together(1500)
     atlas.obs["donor"] = pd.Categorical(np.arange(len(atlas)) % 3)
@@ -154,6 +156,7 @@ def test_only_an_atlas_of_many_types_is_read_again(monkeypatch):
 
 
 @pytest.mark.parametrize(("sampled", "batch"), [(50_000, None), (1000, None), (1000, "donor")])
+@pytest.mark.slow
 def test_the_order_of_the_rows_has_no_say(monkeypatch, sampled, batch):
     monkeypatch.setattr("daskclust.analyses.sample.MOST_CELLS", sampled)
     tissues, _ = tissues_together(400)

@@ -38,6 +38,7 @@ def totals_of(adata):
 
 @pytest.mark.parametrize("call", [dc.qc, dc.cluster])
 @pytest.mark.parametrize(("depth", "cut"), [(50, 0), (50, 90), (300, 0), (300, 450)])
+@pytest.mark.slow
 def test_droplets_are_found_at_any_level_and_any_cut(cells, call, depth, cut):
     raw = among_droplets(cells, 5000, depth)
     is_cell = (np.arange(raw.n_obs) < cells.n_obs)[above := totals_of(raw) > cut]
@@ -226,6 +227,7 @@ def outcome(path, **options):
 
 @pytest.mark.filterwarnings("ignore::anndata.ImplicitModificationWarning")
 @pytest.mark.parametrize("name", ["high_ambient", "fractional_raw", "failed_capture"])
+@pytest.mark.slow
 def test_real_cells_among_droplets(name):
     for path in hard_case(name):
         result, truth = outcome(path, doublets=False, outliers=False)

@@ -15,6 +15,7 @@ from support import stored, texts
 
 import daskclust as dc
 
+pytestmark = pytest.mark.slow
 STEPS = 14
 WORDS = ["T", "B", "NK", "DC", "Mono", "=Mast"]
 

@@ -83,6 +83,7 @@ def test_confidence_is_low_for_cells_between_types(atlas):
 
 
 @pytest.mark.parametrize("batches", [4, 1000])
+@pytest.mark.slow
 def test_batches_are_corrected(batches):
     cells = max(4000, 30 * batches)
     adata = dc.simulate(cells, genes=400, types=6, donor_effect=1)

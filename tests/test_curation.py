@@ -184,6 +184,7 @@ def test_what_a_subclustering_dropped_leaves_the_atlas(study):
 @pytest.mark.parametrize(
     "command", ["umap", "tsne", "label --drop 2", "cut -k 3", "split --where cluster=0 -k 2"]
 )
+@pytest.mark.slow
 def test_a_result_may_replace_itself(study, name, command):
     dc.read_result("r.zarr").write(name, overwrite=True)
     run(f"{command} {name} -o beside.h5ad")
@@ -247,6 +248,7 @@ dc.label("r.zarr", drop="1", output="r.zarr", overwrite=True)
         ("output.exchange = lambda *_: False; then_die(os, 'rename', 3)", True),
     ],
 )
+@pytest.mark.slow
 def test_it_is_whole_or_unchanged_after_a_kill(study, when, is_new):
     assert subprocess.run([sys.executable, "-c", KILLER.format(when)]).returncode == -signal.SIGKILL
     expected = study["cluster"].mask((study["cluster"] == "1") & is_new)

@@ -15,7 +15,7 @@ ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
-pytestmark = pytest.mark.usefixtures("small_maps")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("small_maps")]
 MARKERS = {"T": "CD3D CD3E CD2", "type 3": "MS4A1 CD79A CD79B", "type 4": "LYZ S100A8 FCGR3A"}
 
 

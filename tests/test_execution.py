@@ -29,6 +29,7 @@ from daskclust.engine.threads import Threads, threads
 from daskclust.engine.workstore import WorkStore
 from daskclust.inputs import stored
 
+pytestmark = pytest.mark.slow
 SHARP = {"method": "sharp", "block_size": 600, "projections": 5, "log": "always"}
 
 

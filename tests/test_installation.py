@@ -27,13 +27,21 @@ def test_a_changed_kernel_reaches_its_cached_callers_in_other_files():
 import numpy as np
 from daskclust.analyses.markers.ranks import _shares_and_bins as kernel
 kernel(np.ones(1, "f4"), shares := np.zeros(1, "f4"), np.zeros(1, "u4"))
-print(shares[0], len(kernel.stats.cache_hits))
+print(shares[0], len(kernel.compiled.stats.cache_hits))
 """
     shutil.copytree(PACKAGE, "daskclust", ignore=WITHOUT_CACHES)
     assert [python(code), python(code)] == ["1.0 0", "1.0 1"]
     counts = Path("daskclust/maths/counts.py")
     counts.write_text(counts.read_text().replace("total = 0.0", "total = 3.0"))
     assert python(code) == "0.25 0"
+
+
+def test_a_result_is_exported_without_numba(study):
+    code = """
+import sys, daskclust as dc
+print(len(dc.export("r.zarr")), "numba" in sys.modules)
+"""
+    assert python(code) == f"{len(study)} False"
 
 
 def test_kernels_use_only_what_their_cache_is_keyed_by():
@@ -57,6 +65,7 @@ def test_kernels_use_only_what_their_cache_is_keyed_by():
     assert kernels > 50
 
 
+@pytest.mark.slow
 def test_umap_loads_where_nothing_can_be_cached():
     # A file in a folder's place stops root too, as a lack of permission would not.
     for name in "umap", "pynndescent":

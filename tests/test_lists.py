@@ -207,7 +207,7 @@ def test_comment_lines_above_a_sheet(cells):
     Path("n.csv").write_text("# Saved today\n# From x, in May\n" + cells.to_csv(index=False))
     assert donors("n.csv")[0] == list(cells["donor"])
     Path("bare.csv").write_text("# barcode,donor\n" + cells.to_csv(index=False, header=False))
-    assert "header line" in refused("info x.h5ad --obs bare.csv")
+    assert "'# ' are comments" in refused("info x.h5ad --obs bare.csv")
 
 
 def test_barcodes_without_their_suffix(cells):

@@ -111,6 +111,7 @@ def test_missing_labels_and_one_cell_groups_in_the_reference(pair):
         ("tian_celseq2_5cl", "tian_10x_3cl", 1.0, ["HCC827"]),
     ],
 )
+@pytest.mark.slow
 def test_real_pairs(reference, query, logistic, removed):
     reference, query = labelled(reference), labelled(query)
     if "acinar" in removed:
@@ -188,6 +189,7 @@ def test_faded_differences_are_not_taken_for_one_type():
 
 
 @pytest.mark.parametrize("removed", ["NK", "CD16 Mono", "DC"])
+@pytest.mark.slow
 def test_a_close_type_that_the_reference_lacks_is_doubted(removed):
     known, query = labelled("kang_ctrl"), labelled("kang_stim")
     known = known[known.obs["label"] != removed].copy()

@@ -105,6 +105,7 @@ def test_umap_keeps_types_apart_a_continuum_whole_and_draws_one_lineage(
         "tree R",
     ],
 )
+@pytest.mark.slow
 def test_every_kind_of_plot_is_saved_with_its_text(small, words):
     small.write_h5ad("IN.h5ad")
     dc.tsne(dc.cluster(small), output="R.zarr")
@@ -140,6 +141,7 @@ def test_a_cluster_has_one_colour_in_every_figure(small):
     np.testing.assert_allclose(on_map, bars[-1].get_facecolor())
 
 
+@pytest.mark.slow
 def test_the_demo():
     printed = succeeds("demo", "--cells", 3000, "--quiet")
     assert float(re.search(r"ARI (\S+)", printed)[1]) > 0.95

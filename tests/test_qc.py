@@ -16,6 +16,7 @@ from daskclust.analyses.qc.droplets import Ambient, monte_carlo_p_values
 
 @pytest.mark.parametrize("call", [dc.qc, dc.cluster])
 @pytest.mark.parametrize("data", ["simulated", "baron_human1"])
+@pytest.mark.slow
 def test_a_small_type_is_told_from_empty_droplets(call, data):
     cells = dc.simulate(1500, genes=800, depth=5000) if data == "simulated" else labelled(data)
     small = cells.obs.isin(["type 3", "delta"]).any(axis=1).to_numpy()

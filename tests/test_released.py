@@ -13,7 +13,7 @@ from support import stored as by_anndata
 
 import daskclust as dc
 
-pytestmark = pytest.mark.usefixtures("small_maps")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("small_maps")]
 RELEASED = Path(__file__).parent / "released"
 
 

@@ -107,6 +107,7 @@ def test_samples_that_share_a_few_barcodes_are_not_one(small):
     "chunk",
     ["obs/cluster/codes/0", "obs/_index/0", "obsm/X_daskclust/0.0", "uns/daskclust/tree/sizes/0"],
 )
+@pytest.mark.slow
 def test_a_lost_or_truncated_chunk_is_refused(study, damage, chunk):
     damage(f"r.zarr/{chunk}")
     for command in "label r.zarr --from cluster -o n.zarr", "label r.zarr --drop 1 -o n.h5ad":

@@ -13,7 +13,7 @@ import daskclust as dc
 from daskclust.engine import local
 from daskclust.inputs.formats.market import MarketMatrix
 
-pytestmark = pytest.mark.usefixtures("small_maps")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("small_maps")]
 COMMAND = "run 'in/*' --obs sheet.csv --batch source --marker-sets sets.csv -o out"
 OUTPUTS = {"atlas.zarr", "markers.csv", "names.csv", "report.html"}
 

@@ -58,6 +58,7 @@ WRITERS = {
 
 
 @pytest.mark.parametrize("command", WRITERS)
+@pytest.mark.slow
 def test_odd_names_are_only_names(small, tmp_path, monkeypatch, command):
     rng = np.random.default_rng(list(WRITERS).index(command))
     small.write_h5ad("in.h5ad")
@@ -148,6 +149,7 @@ def test_a_result_outlives_pickling_and_a_forked_child(small):
 
 
 @pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGKILL])
+@pytest.mark.slow
 def test_a_killed_python_call_leaves_no_counts(atlas_path, tmp_path, how):
     code = (
         f"import daskclust as dc; r = dc.cluster({str(atlas_path)!r}); print(flush=True); input()"

@@ -80,6 +80,7 @@ def test_a_busy_server_is_asked_again_and_never_said_to_lack_the_file(web, small
 
 @pytest.mark.parametrize("name", ["in.h5ad", "in.zarr"])
 @pytest.mark.parametrize("status", [503, 429, 403])
+@pytest.mark.slow
 def test_an_outage_late_in_a_run_keeps_the_finished_work(web, small, monkeypatch, name, status):
     from daskclust.api.calls import clustering
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from daskclust.analyses.limits import Filter
 from daskclust.analyses.sample import (
     Draws,
     Sample,
@@ -22,7 +23,7 @@ from daskclust.engine.run import Run
 from daskclust.engine.spans import Span, rows_by_span, spans_of
 from daskclust.engine.spantable import SpanTable
 from daskclust.errors import InputError
-from daskclust.fields import DYING, EMPTY, KEPT, NO_COUNTS, REASONS
+from daskclust.fields import KEPT, REASONS
 from daskclust.inputs.array import blocks_of
 from daskclust.inputs.stacked import Stacked
 from daskclust.maths.compact import CompactRows
@@ -37,33 +38,6 @@ MOSTLY_COPIES = 0.5
 
 class NoCellsError(InputError):
     """The first read has left out every cell."""
-
-
-@dataclass(frozen=True)
-class Filter:
-    min_counts: float | None = None
-    min_genes: int | None = None
-    max_mito: float | None = None
-    max_counts: float | None = None
-    max_genes: int | None = None
-
-    def reasons(self, cells: dict[str, np.ndarray], empty: Any, droplets: Any) -> np.ndarray:
-        """Return why each cell is left out, as a position in REASONS, or KEPT."""
-
-        def above(values: np.ndarray, limit: float | None) -> np.ndarray:
-            return values > np.float32(np.inf if limit is None else limit)
-
-        failures = {
-            NO_COUNTS: empty,
-            EMPTY: droplets,
-            "too few counts": cells["totals"] < (self.min_counts or -np.inf),
-            "too few genes": cells["genes"] < (self.min_genes or 0),
-            DYING: above(cells["mito"], self.max_mito),
-            "too many counts": above(cells["totals"], self.max_counts),
-            "too many genes": above(cells["genes"], self.max_genes),
-        }
-        conditions = np.broadcast_arrays(*failures.values())
-        return np.select(conditions, list(map(REASONS.index, failures)), KEPT).astype(np.int8)
 
 
 @dataclass(frozen=True)

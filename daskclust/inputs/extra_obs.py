@@ -133,7 +133,8 @@ def extra_columns(
         location = Location.of(given)
         need = "the cells' names or a shared column, and at least one more"
         table = texts = read_sheet(location, lambda names: any(names[1:]), need)
-        sheet = _Sheet(texts, str(location), note)
+        aside = " (whose lines that begin with '# ' are comments)" * table.attrs["below_comment"]
+        sheet = _Sheet(texts, f"{location}{aside}", note)
     shared = _shared_columns(texts, cells, known)
     shared = {title: key for title, key in shared.items() if key not in earlier} or shared
 

@@ -87,7 +87,8 @@ def read_sheet(
 ) -> pd.DataFrame:
     """Return all of it as stripped text, below the first of the lines that rank highest.
 
-    A header ranks above 0, and `need` says what it has.
+    A header ranks above 0, and `need` says what it has. `attrs["below_comment"]` says whether the
+    line before it is a comment, as some programs write their header.
     """
     content = _lines_of(location)
     head = list(itertools.islice(content, HEAD_LINES))
@@ -129,6 +130,7 @@ def read_sheet(
     table = table[(table != "").any(axis=1)].reset_index(drop=True)
     table = table.apply(lambda column: column.str.replace(_ESCAPED_FORMULA, "", regex=True))
     table.columns = pd.Index(header)
+    table.attrs["below_comment"] = bool(number and _COMMENT.match(head[number - 1]))
     return table.loc[:, [bool(name) or n == 0 for n, name in enumerate(header)]]
 
 

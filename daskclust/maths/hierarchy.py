@@ -9,7 +9,6 @@ import numpy as np
 from daskclust.maths.groups import group_sums, indicator, members_by_group
 from daskclust.maths.jit import kernel
 from daskclust.maths.panels import to_panels
-from daskclust.maths.products import dense_product
 from daskclust.maths.rows import squared_distances
 from daskclust.maths.ward import cut_tree
 
@@ -188,6 +187,9 @@ def margins(
     rows: np.ndarray, own: np.ndarray, centres: np.ndarray, rivals: np.ndarray
 ) -> np.ndarray:
     """Return 0 for a row at or beyond the border with any rival, rising to 1 well inside."""
+    # Its import loads numba, which reading a result does not need.
+    from daskclust.maths.products import dense_product
+
     panels = to_panels(centres.T)
     wide = centres.astype(float)
     found = np.empty(len(rows))

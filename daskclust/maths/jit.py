@@ -1,11 +1,10 @@
 """Compile loops with numba, and cache their machine code safely."""
 
+import functools
 import hashlib
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
-
-import numba
 
 DIGEST_DIGITS = 10
 
@@ -19,6 +18,41 @@ def _digest_of_maths() -> str:
 _MATHS_DIGEST = _digest_of_maths()
 
 
+class _Kernel:
+    """It stands for a compiled function, and imports numba only when that is first needed.
+
+    Commands that only read a result then start a tenth sooner.
+    """
+
+    def __init__(self, function: Callable[..., Any], options: dict[str, Any]) -> None:
+        functools.update_wrapper(self, function)
+        self._function = function
+        self._options = options
+
+    @functools.cached_property
+    def compiled(self) -> Any:
+        import numba
+
+        try:
+            return numba.njit(cache=True, **self._options)(self._function)
+        except RuntimeError:  # numba found no writable folder for its cache.
+            return numba.njit(**self._options)(self._function)
+
+    @property
+    def _numba_type_(self) -> Any:
+        """numba asks for this when another kernel calls this one."""
+        import numba
+
+        return numba.typeof(self.compiled)
+
+    def __call__(self, *arguments: Any, **keywords: Any) -> Any:
+        return self.compiled(*arguments, **keywords)
+
+    def __reduce__(self) -> str:
+        """Workers find it by its name, and so use their own cache."""
+        return self._function.__name__
+
+
 def kernel(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
     """Compile a serial loop that releases the GIL, since parallelism belongs to the tasks.
 
@@ -27,11 +61,7 @@ def kernel(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
     # numba watches only the kernel's own file, but it names the cache after the kernel. So with
     # this name, a change anywhere in `maths` reaches every caller.
     function.__qualname__ += f"_{_MATHS_DIGEST}"
-    options |= {"nogil": True, "error_model": "numpy"}
-    try:
-        return numba.njit(cache=True, **options)(function)
-    except RuntimeError:  # numba found no writable folder for its cache.
-        return numba.njit(**options)(function)
+    return _Kernel(function, options | {"nogil": True, "error_model": "numpy"})
 
 
 def summing_kernel(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -41,4 +71,6 @@ def summing_kernel(function: Callable[..., Any]) -> Callable[..., Any]:
 
 def cache_in(folder: str) -> None:
     """Give numba a folder for whatever is defined from now on."""
+    import numba
+
     numba.config.CACHE_DIR = folder

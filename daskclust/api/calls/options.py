@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from typing import Any, Literal, TypedDict
 
-from daskclust.analyses.survey import Filter
+from daskclust.analyses.limits import Filter
 from daskclust.engine.plan import Resources
 from daskclust.errors import InputError, require_at_least, unknown
 from daskclust.given import Path, patterns_of
