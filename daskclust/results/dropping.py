@@ -74,9 +74,10 @@ def with_fates[R: ResultTable](before: ResultTable, after: R, cause: str) -> R:
         old = as_labels(before.column(key))
         new = as_labels(after.column(key))
         now = dict(zip(new.categories, identities(after, new, hashes[1])))
+        unchanged = set(now.values())
         groups = zip(old.categories, identities(before, old, hashes[0]), values_in(old, new))
         for group, identity, became in groups:
-            if identity and identity not in now.values():
+            if identity and identity not in unchanged:
                 fates[identity] = Fate(cause, [now[other] for other in became])
             if key in shown and group not in now:
                 retired[group] = cause
