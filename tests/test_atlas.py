@@ -1,5 +1,7 @@
 """The default method inside an atlas: lineages, rare types, evidence."""
 
+import itertools
+
 import anndata as ad
 import numpy as np
 import pandas as pd
@@ -221,8 +223,10 @@ def test_the_evidence_names_genes_that_do_differ(atlas, clustered):
 
 def test_a_continuum_is_cut_into_the_same_states_at_each_seed():
     adata = along_a_path(time := np.linspace(0, 1, 3000), 0.12)
-    first, second = (dc.cluster(adata, seed=seed).labels for seed in (0, 1))
-    assert len(first.categories) >= 3 and ari(first, second) > 0.6
+    found = [dc.cluster(adata, seed=seed).labels for seed in range(5)]
+    assert np.mean([ari(*pair) for pair in itertools.combinations(found, 2)]) > 0.6
+    first = found[0]
+    assert len(first.categories) >= 3
     assert pd.Series(time).groupby(first, observed=True).std().max() < 0.15
 
 
@@ -253,8 +257,10 @@ def blood():
 
 def test_a_forced_split_of_naive_from_memory_t_cells_has_its_genes(blood):
     adata = blood[0][blood[0].obs["label"].isin(["Naive CD4 T", "Memory CD4 T"])].copy()
-    result = dc.cluster(adata, k=2)
-    assert ari(result.labels, adata.obs["label"]) > 0.3 and result.summary()["supported"].all()
+    results = [dc.cluster(adata, k=2, seed=seed) for seed in range(5)]
+    assert np.mean([ari(x.labels, adata.obs["label"]) for x in results]) > 0.3
+    result = results[0]
+    assert result.summary()["supported"].all()
     assert "S100A4" in result.contrast(0, 1).genes.index[:3]
 
 
@@ -281,9 +287,12 @@ def test_the_gap_between_two_states_is_that_along_their_discriminant():
 
 
 def test_a_contrast_says_why_parts_of_a_cluster_were_joined(clustered):
-    parts = clustered.obs.query("cluster == '0'")["cluster_fine"].unique()
-    found = clustered.contrast(*parts[:2], key="cluster_fine")
-    assert found.verdict == "too few genes tell them apart"
+    verdicts = {
+        clustered.contrast(*pair, key="cluster_fine").verdict
+        for _, parts in clustered.obs.groupby("cluster", observed=True)["cluster_fine"]
+        for pair in itertools.combinations(parts.unique(), 2)
+    }
+    assert "too few genes tell them apart" in verdicts and "genes tell them apart" not in verdicts
     for groups, cause in ((0, 0), "two different"), ((0, 99), "99"):
         with pytest.raises(dc.InputError, match=cause):
             clustered.contrast(*groups)

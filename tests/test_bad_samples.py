@@ -157,12 +157,14 @@ def test_dying_cells_go_however_many_they_are(cells, share):
     assert verdict(result).startswith("mostly dying" if share > 0.5 else "good")
 
 
-def test_a_type_that_is_rich_in_mitochondria_stays_beside_dying_cells(cells):
+@pytest.mark.parametrize("seed", range(4))
+def test_a_type_that_is_rich_in_mitochondria_stays_beside_dying_cells(cells, seed):
     rng = np.random.default_rng(1)
     muscle = (cells.obs["cell_type"] == "type 1").to_numpy()
     torn = ~muscle & (rng.random(900) < 0.2)
     shares = np.where(torn | muscle, rng.normal(0.45, 0.04, 900), 0.03)
-    gone = dc.qc(with_mito(cells, shares, torn), doublets=False).obs["excluded"] == DYING
+    result = dc.qc(with_mito(cells, shares, torn), doublets=False, seed=seed)
+    gone = result.obs["excluded"] == DYING
     assert gone[torn].mean() > 0.95 and gone[muscle].mean() < 0.05
 
 

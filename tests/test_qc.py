@@ -91,7 +91,8 @@ def test_outliers_go_and_a_small_type_stays():
     adata = ad.AnnData(counts, var=pd.DataFrame(index=["MT-CO1", *adata.var_names[1:]]))
     result = dc.qc(adata, doublets=False)
     assert (result.obs["excluded"].iloc[broken] == "too many mitochondrial counts").all()
-    assert result.obs["excluded"][small].isna().mean() > 0.9
+    others = [dc.qc(adata, doublets=False, seed=seed) for seed in range(1, 5)]
+    assert np.mean([x.obs["excluded"][small].isna() for x in [result, *others]]) > 0.9
     row = result.summary().iloc[0]
     assert (row["barcodes"], row["cells"]) == (2000, result.obs["excluded"].isna().sum())
 

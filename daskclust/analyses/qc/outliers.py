@@ -43,7 +43,18 @@ class Limits(NamedTuple):
     most_mito: float
 
 
-def rough_types(counts: sparse.csr_matrix, rng: np.random.Generator) -> np.ndarray:
+class RoughTypes(NamedTuple):
+    groups: np.ndarray  # of each cell
+    likeness: np.ndarray  # At [a, b], it is the log-likelihood of a's counts under b's profile.
+
+
+def _log_profiles(totals: np.ndarray) -> np.ndarray:
+    prior = PRIOR_COUNTS * (totals.sum(axis=0) + 1) / (totals.sum() + totals.shape[1])
+    totals = totals + prior
+    return np.log(totals / totals.sum(axis=1, keepdims=True)).astype(np.float32)
+
+
+def rough_types(counts: sparse.csr_matrix, rng: np.random.Generator) -> RoughTypes:
     """Return a rough type for cells in random order.
 
     They go by likelihood in the end, since in an embedding shallow cells gather whatever their
@@ -53,11 +64,10 @@ def rough_types(counts: sparse.csr_matrix, rng: np.random.Generator) -> np.ndarr
     rows = unit_rows(principal_components([some], COMPONENTS, True, rng).scores)
     groups = k_means(rows, int(np.clip(len(rows) // CELLS_PER_GROUP, 2, MOST_GROUPS)), rng)
     for cells in some, counts:
-        totals = group_sums(some, groups)
-        totals += PRIOR_COUNTS * (totals.sum(axis=0) + 1) / (totals.sum() + totals.shape[1])
-        logs = np.log(totals / totals.sum(axis=1, keepdims=True)).astype(np.float32)
+        logs = _log_profiles(group_sums(some, groups))
         groups = renumber(multiply(cells, logs.T).argmax(axis=1))
-    return groups
+    totals = group_sums(counts, groups)
+    return RoughTypes(groups, totals @ _log_profiles(totals).T)
 
 
 def usual_range(values: np.ndarray, least_spread: float = LEAST_SPREAD) -> tuple[float, float]:
@@ -79,7 +89,11 @@ def _mito_limit(mito: np.ndarray) -> float:
 
 
 def _are_dying(
-    totals: np.ndarray, mito: np.ndarray, limit: float, types: list[np.ndarray]
+    totals: np.ndarray,
+    mito: np.ndarray,
+    limit: float,
+    types: list[np.ndarray],
+    likeness: np.ndarray,
 ) -> np.ndarray:
     """Cells of any type may be torn, and then keep their mitochondria and lose the rest. Heart
     muscle is one type, and has plenty of both."""
@@ -93,20 +107,25 @@ def _are_dying(
     elsewhere = is_rich[~in_doubt].sum() / (~in_doubt).sum().clip(1)
     for own in types:
         in_doubt[own] &= is_rich[own].mean() >= elsewhere + OF_A_TYPE
+    # Torn cells gather for being shallow, so a shallow group shares its nearest type's fate.
+    is_intact = np.array([np.median(others[own]) >= INTACT * poor_cell for own in types])
+    nearest = np.where(is_intact, likeness, -np.inf).argmax(axis=1)
+    for number in np.flatnonzero(~is_intact):
+        in_doubt[types[number]] &= in_doubt[types[nearest[number]][0]]
     if (doubted := in_doubt & is_rich).any() and np.median(others[doubted]) >= INTACT * poor_cell:
         is_rich[doubted] = mito[doubted] > usual_range(mito[doubted], 0)[1]
     return is_rich
 
 
 def find_outliers(
-    totals: np.ndarray, genes: np.ndarray, mito: np.ndarray, types: np.ndarray
+    totals: np.ndarray, genes: np.ndarray, mito: np.ndarray, types: RoughTypes
 ) -> tuple[np.ndarray, Limits]:
     """Return each cell's position in REASONS, or KEPT. It must be odd in its sample and in its
     type.
     """
-    groups = [own for _, own in members_by_group(types)]
+    groups = [own for _, own in members_by_group(types.groups)]
     most_mito = _mito_limit(mito)
-    is_alive = ~_are_dying(totals, mito, most_mito, groups)
+    is_alive = ~_are_dying(totals, mito, most_mito, groups, types.likeness)
     reasons = np.full(len(totals), KEPT, np.int8)
     ranges = {}
     for noun, values in ("genes", np.log(genes)), ("counts", np.log(totals)):
